@@ -1,0 +1,17 @@
+"""Maps the checkout's folders to packages; pyproject.toml holds the metadata."""
+
+from setuptools import find_packages, setup
+
+# The wheel must not claim names as generic as `launch` and `configs`. They stay
+# siblings under one parent, so scripts find presets the same way in either place.
+RENAMED = {"subsa_commands.launch": "launch", "subsa_commands.configs": "configs"}
+
+setup(
+    packages=[*find_packages(include=["subsa_jax*"]), *RENAMED],
+    package_dir=RENAMED,
+    package_data={
+        "subsa_jax": ["py.typed"],
+        "subsa_jax.data": ["*.csv"],
+        "subsa_commands.configs": ["*.flags"],
+    },
+)

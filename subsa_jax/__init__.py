@@ -1,0 +1,1 @@
+"""Chooses which texts are worth labelling."""

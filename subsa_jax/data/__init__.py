@@ -1,0 +1,1 @@
+"""Tables, row identity, embedding files and the sample."""

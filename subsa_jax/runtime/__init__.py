@@ -1,0 +1,1 @@
+"""Devices, progress, errors, output files and flag handling."""
