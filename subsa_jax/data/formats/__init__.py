@@ -1,0 +1,1 @@
+"""A reader for each table format. `tables.open_table` chooses among them."""

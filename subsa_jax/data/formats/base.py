@@ -1,0 +1,41 @@
+"""What every reader takes and gives back."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+Record = dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TableOptions:
+    """How to read a table. Each field is a command flag of the same name.
+
+    Attributes:
+        text_columns: The columns that hold the text; several make a pair.
+        encoding: The encoding of a text file.
+        column_names: Names for the columns of a file that has no header row.
+        input_format: Overrides the extension: csv, tsv, json, jsonl, parquet,
+            xlsx or txt.
+        quoting: "csv" if quotes wrap cells, "none" if they are part of the text.
+            By default "csv", except that a tab-separated file is examined.
+        sheet: The xlsx sheet. By default the one that has the text columns.
+        split: The Hugging Face split. By default the only one, else "train".
+        subset: The Hugging Face configuration.
+    """
+
+    text_columns: tuple[str, ...] = ("text",)
+    encoding: str = "utf-8"
+    column_names: tuple[str, ...] = ()
+    input_format: str = ""
+    quoting: str = ""
+    sheet: str = ""
+    split: str = ""
+    subset: str = ""
+
+
+class Reader(NamedTuple):
+    """One opened file or data set. It holds no file handle between passes."""
+
+    columns: Sequence[str]
+    records: Callable[[], Iterator[Record]]

@@ -1,0 +1,131 @@
+"""Reads JSON and JSON Lines, under either extension."""
+
+import functools
+import io
+import itertools
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from subsa_jax.data.formats import columns
+from subsa_jax.data.formats.base import Reader, Record, TableOptions
+from subsa_jax.data.formats.cells import WrittenFloat
+from subsa_jax.data.formats.files import empty_file, read_lines
+from subsa_jax.runtime.errors import InputError, first_line
+
+MAX_DOCUMENT_CHARACTERS = 200_000_000
+# Objects need not share their keys, so this many are searched for the text columns.
+_NUM_HEAD_RECORDS = 1000
+
+
+def open_json(path: Path, options: TableOptions, *, named_lines: bool) -> Reader:
+    """Opens one JSON document, or a value a line."""
+    read = _lines if _is_lines(path, options, named_lines) else _document
+    records = functools.partial(read, path, options)
+    head = list(itertools.islice(records(), _NUM_HEAD_RECORDS))
+    keys = list(dict.fromkeys(itertools.chain.from_iterable(head)))
+    return Reader(keys if head else options.text_columns, records)
+
+
+def _is_lines(path: Path, options: TableOptions, named_lines: bool) -> bool:
+    filled = filter(None, map(str.strip, read_lines(path, options.encoding)))
+    first, second = next(filled, ""), next(filled, "")
+    if not first:
+        raise empty_file(path)
+    if named_lines:
+        return first != "{" and not first.startswith("[")
+    if not second:
+        return False
+    try:
+        json.loads(first)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _lines(path: Path, options: TableOptions) -> Iterator[Record]:
+    for number, line in enumerate(read_lines(path, options.encoding), 1):
+        # Files joined with `cat` keep their byte-order marks.
+        if line := line.lstrip("\ufeff").strip():
+            yield _record(_parse(line, path, number), path, "line", number)
+
+
+def _document(path: Path, options: TableOptions) -> Iterator[Record]:
+    text, size = io.StringIO(newline=None), 0
+    for line in read_lines(path, options.encoding):
+        size += len(line)
+        if size > MAX_DOCUMENT_CHARACTERS:
+            raise InputError(
+                f"{path} is over {MAX_DOCUMENT_CHARACTERS:,} characters, too much to "
+                "load as one JSON value. Save it as JSON Lines, which has no limit."
+            )
+        text.write(line)
+    value = _parse(text.getvalue(), path, None)
+    text.close()
+    items = _unwrap(value, path, options) if isinstance(value, dict) else value
+    if not isinstance(items, list):
+        raise InputError(f"{path} holds a single value. Save an array of objects.")
+    for number, item in enumerate(items, 1):
+        yield _record(item, path, "item", number)
+
+
+def _unwrap(value: Record, path: Path, options: TableOptions) -> list[Any]:
+    """Finds the rows in a top-level object."""
+    arrays = [item for item in value.values() if isinstance(item, list)]
+    tables = [array for array in arrays if array and isinstance(array[0], dict)]
+    if len(tables) == 1 and columns.has_all(tables[0][0], options.text_columns):
+        return tables[0]
+    scalars = [key for key, item in value.items() if not isinstance(item, list | dict)]
+    if columns.has_all(scalars, options.text_columns) or len(scalars) == len(value):
+        return [value]  # JSON Lines with one line.
+    if len(tables) == 1:
+        return tables[0]
+    # Strings beside another array are one column of several, or the column names.
+    if len(arrays) == 1:
+        return arrays[0]
+    raise InputError(
+        f"{path} is an object with the keys {columns.listing(value)}, not one array "
+        'of rows. Save an array of objects (in pandas, orient="records").'
+    )
+
+
+def _record(value: Any, path: Path, unit: str, number: int) -> Record:
+    if isinstance(value, dict):
+        return value
+    if isinstance(value, list):
+        raise InputError(
+            f"{path}, {unit} {number} is an array. Make each row an object, such as "
+            '{"text": "..."}, or a string.'
+        )
+    return {"text": value}
+
+
+def _object(pairs: list[tuple[str, Any]]) -> Record:
+    record = dict(pairs)
+    if len(record) < len(pairs):
+        columns.check_distinct((key for key, _ in pairs), "an object")
+    return record
+
+
+def _number(written: str) -> float:
+    number = float(written)
+    return number if repr(number) == written else WrittenFloat(written)
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_number)
+
+
+def _parse(text: str, path: Path, line: int | None) -> Any:
+    try:
+        return _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{path}, line {line or error.lineno} is not valid JSON: "
+            f"{error.msg.removesuffix(' at')} at character {error.colno}. Fix it "
+            "(JSON has no comments, trailing commas or single quotes), or name the "
+            "file's real --input_format."
+        ) from error
+    except (ValueError, RecursionError) as error:
+        where = f"{path}, line {line}" if line else path
+        raise InputError(f"Cannot read {where}: {first_line(error)}.") from error

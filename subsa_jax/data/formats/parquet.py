@@ -1,0 +1,78 @@
+"""Reads and writes Parquet."""
+
+import contextlib
+import io
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from subsa_jax.data.formats import columns
+from subsa_jax.data.formats.base import Reader, Record
+from subsa_jax.data.formats.cells import as_text, as_utf8
+from subsa_jax.runtime.errors import InputError, first_line
+
+_BATCH_ROWS = 2048
+_ARROW_ERRORS = (pa.ArrowException, ValueError, TypeError, OverflowError)
+
+
+def open_parquet(path: Path) -> Reader:
+    """Opens a Parquet file, to be read a batch at a time."""
+    with _opened(path) as file:
+        names = file.schema_arrow.names
+    columns.check_distinct(names, path)
+
+    def records() -> Iterator[Record]:
+        with _opened(path) as file:
+            for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
+                yield from batch.to_pylist()
+
+    return Reader(names, records)
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[pq.ParquetFile]:
+    try:
+        # Given a name and not a file, Arrow might take it for a URL.
+        with path.open("rb") as file:
+            yield pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+    except (OSError, *_ARROW_ERRORS) as error:
+        raise InputError(
+            f"Cannot read {path} as Parquet: {first_line(error)}. "
+            "Export it again, or name its real --input_format."
+        ) from error
+
+
+def write_parquet(
+    file: BinaryIO, names: Sequence[str], records: Sequence[Record]
+) -> None:
+    """Writes records; a column that no Arrow type holds exactly becomes text."""
+    arrays = [_column([record.get(name) for record in records]) for name in names]
+    pq.write_table(pa.table(arrays, [as_utf8(name).decode() for name in names]), file)
+
+
+def _column(cells: list[Any]) -> pa.Array:
+    zone = next((cell.tzinfo for cell in cells if hasattr(cell, "tzinfo")), None)
+    # Arrow infers neither of the last two types.
+    for make_type in (lambda: None, pa.uint64, lambda: pa.timestamp("ns", zone)):
+        with contextlib.suppress(*_ARROW_ERRORS):
+            array = pa.array(cells, make_type())
+            if _same(cells, array.to_pylist()):
+                # Parquet lacks some of Arrow's types, such as the empty struct.
+                pq.write_table(pa.table({"trial": array[:0]}), io.BytesIO())
+                return array
+    spelled = [None if cell is None else as_utf8(as_text(cell)) for cell in cells]
+    return pa.array(spelled, pa.string())
+
+
+def _same(cell: Any, stored: Any) -> bool:
+    """Compares by value, allowing for NaN and for the nulls that fill a struct."""
+    if isinstance(cell, dict) and isinstance(stored, dict):
+        return all(_same(cell.get(key), stored.get(key)) for key in cell | stored)
+    if isinstance(cell, list | tuple) and isinstance(stored, list):
+        return len(cell) == len(stored) and all(map(_same, cell, stored))
+    if isinstance(cell, bool) != isinstance(stored, bool):
+        return False
+    return bool(cell == stored or (cell != cell and stored != stored))

@@ -1,0 +1,132 @@
+"""The text of each record, its identity, and which records are worth picking."""
+
+import hashlib
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from subsa_jax.data.formats.cells import as_text
+from subsa_jax.data.tables import Table
+from subsa_jax.runtime.errors import InputError
+
+Text = str | tuple[str, ...]
+
+MAX_TEXT_CHARACTERS = 1_000_000
+_DIGEST_BYTES = 10
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+_INVISIBLE_CATEGORIES = frozenset({"Cc", "Cf", "Zl", "Zp", "Zs"})
+# Fillers and variation selectors: letters, marks or symbols that show nothing.
+_INVISIBLE = frozenset("\u034f\u115f\u1160\u2800\u3164\uffa0").union(
+    map(chr, range(0xFE00, 0xFE10))
+)
+
+
+def texts(table: Table) -> Iterator[Text]:
+    """Streams a text for each record: a string, or a tuple for several columns.
+
+    Raises:
+        InputError: If a cell is nested, or longer than `MAX_TEXT_CHARACTERS`.
+    """
+    names = table.text_columns
+    for part in table.parts():
+        for row, record in enumerate(part.records()):
+            cells = [_text(record.get(name), part, row, name) for name in names]
+            yield cells[0] if len(cells) == 1 else tuple(cells)
+
+
+def _text(cell: Any, table: Table, row: int, name: str) -> str:
+    def refuse(fault: str) -> InputError:
+        where = f"{table.source}, row {row} (from 0), column {name!r}"
+        return InputError(f"{where} {fault}, or choose other --text_columns.")
+
+    if isinstance(cell, str):
+        text = cell
+    elif isinstance(cell, list) and all(isinstance(token, str) for token in cell):
+        text = " ".join(cell)
+    elif isinstance(cell, list | dict):
+        raise refuse("holds a nested value, not a text. Flatten it")
+    elif isinstance(cell, float) and math.isnan(cell):
+        text = ""  # How pandas writes a missing text.
+    elif isinstance(cell, bytes):
+        try:
+            text = cell.decode()
+        except UnicodeDecodeError as error:
+            raise refuse("holds bytes that are not UTF-8. Decode them") from error
+    else:
+        text = as_text(cell)
+    if len(text) > MAX_TEXT_CHARACTERS:
+        raise refuse(
+            f"has {len(text):,} characters, over the limit of "
+            f"{MAX_TEXT_CHARACTERS:,}. Shorten it"
+        )
+    # JSON can spell half of an emoji, which no tokenizer accepts.
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def is_blank(text: Text) -> bool:
+    """Tells whether every part is empty, white space or invisible."""
+    for character in text if isinstance(text, str) else "".join(text):
+        category = unicodedata.category(character)
+        if category not in _INVISIBLE_CATEGORIES and character not in _INVISIBLE:
+            return False
+    return True
+
+
+def row_id(text: Text) -> str:
+    """Names a row by its text alone, so the name survives sorting and a larger pool.
+
+    Version 1 of the recipe, which saved labels rely on and which must not change:
+    put each part in NFC, trim it and replace each run of white space by one space;
+    join the parts with a line feed; take the 10-byte BLAKE2b digest of the UTF-8.
+    The leading "r" stops spreadsheets from reading the digits as a number.
+    """
+    return "r" + _digest(text).hex()
+
+
+def _digest(text: Text) -> bytes:
+    parts = (text,) if isinstance(text, str) else text
+    # No part holds a line feed once its white space is collapsed.
+    joined = "\n".join(
+        [" ".join(unicodedata.normalize("NFC", part).split()) for part in parts]
+    )
+    try:
+        encoded = joined.encode()
+    except UnicodeEncodeError:
+        encoded = _SURROGATE.sub("\ufffd", joined).encode()  # As `texts` has it.
+    return hashlib.blake2b(encoded, digest_size=_DIGEST_BYTES).digest()
+
+
+class Census(NamedTuple):
+    """Which records may be picked.
+
+    Attributes:
+        usable: A boolean for each record: not blank, and first with its `row_id`.
+        num_blank: Records with no visible text.
+        num_repeated: Records that are not blank and repeat an earlier one.
+    """
+
+    usable: np.ndarray
+    num_blank: int
+    num_repeated: int
+
+
+def census(texts: Iterable[Text]) -> Census:
+    """Finds blank and repeated texts in one pass, with about 30 bytes a record."""
+    digests, filled = bytearray(), bytearray()
+    for text in texts:
+        is_filled = not is_blank(text)
+        filled.append(is_filled)
+        if is_filled:
+            digests += _digest(text)
+    keys = np.frombuffer(digests, dtype=f"S{_DIGEST_BYTES}")
+    order = np.argsort(keys, kind="stable")  # Equal texts stay in file order.
+    keys = keys[order]
+    is_first = np.ones(len(keys), dtype=bool)
+    is_first[order[1:]] = keys[1:] != keys[:-1]
+    usable = np.frombuffer(filled, dtype=bool).copy()
+    usable[usable.copy()] = is_first
+    return Census(usable, len(usable) - len(keys), len(keys) - int(is_first.sum()))
