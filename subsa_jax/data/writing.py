@@ -112,7 +112,7 @@ def _delimited(names: Sequence[str], records: Sequence[Record], separator: str) 
     quote_all = separator == "\t" and (
         len(names) == 1 or any("\t" in cell for row in rows for cell in row)
     )
-    quoting = csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL
+    quoting: Any = csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL
     lines = []
     for row in rows if names else ():
         # Told to end rows with LF, the csv module would leave a CR unquoted.

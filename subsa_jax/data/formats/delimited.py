@@ -107,7 +107,7 @@ def _find_layout(
     if top and top[0].startswith("```"):
         raise InputError(f"{path}, line 1 is a code fence. Delete the ``` lines.")
 
-    def head(separator: str, *, spaced: bool) -> list[header.Row]:
+    def head(separator: str, first: int, *, spaced: bool) -> list[header.Row]:
         dialect = _dialect(separator, quoted=options.quoting != "none", spaced=spaced)
         reader = csv.reader(top[first - 1 :], **dialect)
         rows, line = [], first
@@ -120,11 +120,11 @@ def _find_layout(
             pass  # An overlong cell; reading the records reports it.
         return rows
 
-    heads = {separator: head(separator, spaced=True) for separator in separators}
+    heads = {separator: head(separator, first, spaced=True) for separator in separators}
     found = {
         separator: row
         for separator, rows in heads.items()
-        if (row := header.find(rows, options))
+        if (row := header.find(rows, options, confirm=_fits_rows))
     }
     if not found:
         separator = _likeliest(heads, len(options.column_names))
@@ -132,9 +132,15 @@ def _find_layout(
         layout = _Layout(path, options.encoding, first, separator, spaced=False)
         return layout, options.column_names, False
 
-    separator = max(found, key=lambda separator: len(found[separator].cells))
+    def merit(separator: str) -> tuple[bool, bool, int]:
+        # Under a wrong separator, the true header passes for a title.
+        is_first = found[separator] is heads[separator][0]
+        width = len(found[separator].cells)
+        return is_first and width > 1, is_first or separator == usual, width
+
+    separator = max(found, key=merit)
     start, cells = found[separator]
-    as_typed = [row.cells for row in head(separator, spaced=False) if row.line >= start]
+    as_typed = [row.cells for row in head(separator, start, spaced=False)]
     after_separators = as_typed[0][1:] + (as_typed[1][1:2] if as_typed[1:] else [])
     spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in after_separators)
     if len(cells) == 1:
@@ -142,6 +148,12 @@ def _find_layout(
         separator = _NO_SEPARATOR
     layout = _Layout(path, options.encoding, start, separator, spaced)
     return layout, options.column_names or (cells if spaced else as_typed[0]), True
+
+
+def _fits_rows(row: header.Row, below: Sequence[header.Row]) -> bool:
+    """Tells a header from a sentence such as "call, text, or write"."""
+    num_fitting = sum(len(other.cells) == len(row.cells) for other in below)
+    return 2 * num_fitting > len(below)
 
 
 def _likeliest(heads: dict[str, list[header.Row]], num_names: int) -> str:

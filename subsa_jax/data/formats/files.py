@@ -3,6 +3,7 @@
 import codecs
 import functools
 import gzip
+import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,8 @@ from subsa_jax.runtime.errors import InputError, first_line
 FORMATS = ("csv", "tsv", "json", "jsonl", "parquet", "xlsx", "txt")
 MAX_LINE_CHARACTERS = 200_000_000
 _ALIASES = {"ndjson": "jsonl", "tab": "tsv"}
+# UTF-16 without a byte-order mark would pass as UTF-8, and looks like this.
+_EVERY_OTHER_NUL = re.compile(r"\x00?[^\x00]\x00[^\x00]\x00")
 
 
 def format_named(name: str) -> str:
@@ -45,8 +48,7 @@ def read_lines(path: Path, encoding: str) -> Iterator[str]:
                         f"{path}, line {number} is over {MAX_LINE_CHARACTERS:,} "
                         "characters long. Save the table with one row a line."
                     )
-                # UTF-16 without a byte-order mark is valid UTF-8, half of it NULs.
-                if number <= 2 and line.count("\0") > max(1, len(line) // 3):
+                if number == 1 and _EVERY_OTHER_NUL.match(line):
                     raise InputError(
                         f"{path} is full of NUL bytes, so it is not {encoding} text. "
                         "If it is UTF-16, pass --encoding=utf-16-le."

@@ -1,6 +1,6 @@
 """Finds the header in a grid of cells, and names the cells below it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from subsa_jax.data.formats import columns
@@ -24,8 +24,20 @@ class Row(NamedTuple):
         return max((i for i, cell in enumerate(self.cells, 1) if cell), default=0)
 
 
-def find(head: Sequence[Row], options: TableOptions) -> Row | None:
-    """Gives the row that names the columns and has only titles above it."""
+def find(
+    head: Sequence[Row],
+    options: TableOptions,
+    *,
+    confirm: Callable[[Row, Sequence[Row]], bool] = lambda row, below: True,
+) -> Row | None:
+    """Gives the row that names the columns and has only titles above it.
+
+    Args:
+        head: The top of the grid.
+        options: Says which columns to look for.
+        confirm: A further test for a header that is not the first row, given the
+            rows below it.
+    """
     if options.column_names:
         # Were the header there after all, it would otherwise become a text.
         given = list(map(columns.fold, options.column_names))
@@ -36,6 +48,7 @@ def find(head: Sequence[Row], options: TableOptions) -> Row | None:
         for index, row in enumerate(head)
         if columns.has_all(row.cells, options.text_columns)
         and all(_is_title(above, row, head[index - 1]) for above in head[:index])
+        and (index == 0 or confirm(row, head[index + 1 :]))
     ]
     # The widest, because a title may itself be the word "Text".
     return max(candidates, key=lambda row: row.width, default=None)
