@@ -1,9 +1,7 @@
 """Opens a file, a glob or a Hugging Face data set as a stream of records."""
 
 import dataclasses
-import glob
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,6 +10,7 @@ from subsa_jax.data.formats.base import Reader, Record, TableOptions
 from subsa_jax.data.formats.delimited import open_delimited
 from subsa_jax.data.formats.json_values import open_json
 from subsa_jax.data.formats.plain import open_plain
+from subsa_jax.data.paths import is_glob, matching_files
 from subsa_jax.runtime.errors import InputError, first_line
 
 __all__ = ["Record", "Table", "TableOptions", "open_table"]
@@ -120,22 +119,14 @@ def _local_files(source: str, path: Path, options: TableOptions) -> list[Path]:
             f"{source} is a pipe or a device, which cannot be read twice. "
             "Save it to a file first."
         )
-    if re.search(r"[*?[]", source):
-        matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
-        # Excel keeps a lock file, ~$name.xlsx, beside an open workbook.
-        found = {m for m in matches if m.is_file() and not m.name.startswith("~$")}
-        if not found:
-            raise InputError(f"No file matches {source}. Check the pattern.")
-        return sorted(found, key=_natural_order)
+    if is_glob(source):
+        if found := matching_files(source):
+            return found
+        raise InputError(f"No file matches {source}. Check the pattern.")
     is_file_name = options.input_format or files.format_of(path)
     if is_file_name or files.is_gzipped(path) or not hugging_face.is_hub_id(source):
         raise InputError(f"There is no file {source}. Check the path.")
     return []
-
-
-def _natural_order(path: Path) -> tuple[list[int | str], str]:
-    pieces = re.split(r"([0-9]+)", str(path))
-    return [int(p) if i % 2 else p for i, p in enumerate(pieces)], str(path)
 
 
 def _open_file(path: Path, options: TableOptions) -> Reader:

@@ -1,0 +1,55 @@
+"""Progress bars, notes and stage timings. All of it goes to stderr."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from tqdm import tqdm
+
+
+def progress_bar(
+    label: str,
+    items: Iterable[Any] | None = None,
+    *,
+    total: int | None = None,
+    unit: str,
+) -> tqdm:
+    """Makes a bar that shows only once the work has taken a while.
+
+    In a log file it is redrawn rarely. `TQDM_DISABLE=1` turns it off.
+    """
+    is_terminal = sys.stderr.isatty()
+    return tqdm(
+        items,
+        desc=label,
+        total=total,
+        unit=unit,
+        delay=2,
+        mininterval=0.2 if is_terminal else 5,
+        leave=not is_terminal,
+    )
+
+
+def note(message: str) -> None:
+    """Tells the user something, without breaking a bar or mixing with results."""
+    tqdm.write(message, file=sys.stderr)
+
+
+class Stopwatch:
+    """Adds up the time of a run's stages.
+
+    Attributes:
+        seconds: The time of each stage, in the order they began.
+    """
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
+
+    @contextlib.contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        """Times a block."""
+        start = time.perf_counter()
+        yield
+        self.seconds[name] = self.seconds.get(name, 0) + time.perf_counter() - start

@@ -1,0 +1,1 @@
+"""Selectors: vectors in, indices out."""

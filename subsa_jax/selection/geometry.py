@@ -1,0 +1,168 @@
+"""Unit vectors, centred or not, without storing them; and the check on the input."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from subsa_jax.runtime.errors import InputError
+from subsa_jax.selection.pool import Block, PerRow, Pool
+
+# A row this close to the mean, relative to the mean's length, has no direction.
+_AT_THE_MEAN = 1e-6
+# Scaled rows shorter than this would lose digits when squared in float32.
+_SHORTEST = 1e-15
+_SAMPLE_ROWS = 64
+
+
+class Frame(NamedTuple):
+    """Moves rows to an origin and to a scale at which float32 can square them.
+
+    A mean rounded to float32 would shift every row the same way, and the sum of N
+    unit vectors by N times that. So the origin has a high and a low part.
+
+    Attributes:
+        high: The origin, rounded to float32.
+        low: What that rounding lost, times `scale`.
+        scale: A power of two, so that scaling is exact.
+        floor: The squared length, after scaling, up to which a row counts as zero.
+    """
+
+    high: Float[np.ndarray, " dim"]
+    low: Float[np.ndarray, " dim"]
+    scale: np.float32
+    floor: np.float32
+
+    def move(self, block: Block) -> Block:
+        """Subtracts the origin, and scales."""
+        return (block - self.high) * self.scale - self.low
+
+    def inverse_lengths(self, squares: Float[Array, " block"]) -> Array:
+        """Turns squared lengths into the factors that make moved rows unit."""
+        return jnp.where(squares > self.floor, lax.rsqrt(squares), 0.0)
+
+    def units(self, rows: Float[np.ndarray, "rows dim"]) -> np.ndarray:
+        """Gives a few rows' unit vectors on the host, in float64."""
+        moved = (rows.astype(np.float64) - self.high) * self.scale - self.low
+        squares = np.einsum("ij,ij->i", moved, moved)[:, None]
+        return moved / np.sqrt(np.where(squares > self.floor, squares, np.inf))
+
+
+class Geometry(NamedTuple):
+    """What turns the pool into unit vectors.
+
+    Attributes:
+        frame: The origin and scale.
+        inverse_lengths: For each row, the factor that makes it unit once moved.
+        total: The sum of the usable rows' unit vectors: the paper's g.
+    """
+
+    frame: Frame
+    inverse_lengths: PerRow
+    total: Float[np.ndarray, " dim"]
+
+
+def measure(pool: Pool, *, centre: bool) -> Geometry:
+    """Measures the pool in two passes, or one without centring.
+
+    Raises:
+        InputError: If a usable row is zero or not finite.
+    """
+    usable = pool.spread(pool.usable)
+    frame = _centred_frame(pool, usable) if centre else _plain_frame(pool)
+    (total, num_faults), inverse_lengths = pool.map(_unit_sum, frame, usable)
+    if num_faults and (not centre or not np.isfinite(num_faults)):
+        check(pool)
+        _refuse_uneven_scale(pool, frame)
+    return Geometry(frame, inverse_lengths, total)
+
+
+def check(pool: Pool) -> None:
+    """Refuses a pool with a usable row that has no direction. Takes a pass."""
+    _, sizes = pool.map(_largest_value, None)
+    largest = pool.collect(sizes)
+    for is_faulty, fault in (
+        (~np.isfinite(largest), "holds NaN, infinity or a value beyond float32"),
+        (largest == 0, "is all zeros, so it has no cosine"),
+    ):
+        rows = np.flatnonzero(is_faulty & pool.usable)
+        if len(rows):
+            more = f" (as do {len(rows) - 1:,} more)" if len(rows) > 1 else ""
+            raise InputError(
+                f"{pool.vectors.locate(rows[0])} {fault}{more}. "
+                "Embed that text again, or remove the row."
+            )
+
+
+def _plain_frame(pool: Pool) -> Frame:
+    origin = np.zeros(pool.vectors.dim, np.float32)
+    return Frame(origin, origin, _scale(_sample(pool)), np.float32(_SHORTEST**2))
+
+
+def _centred_frame(pool: Pool, usable: PerRow) -> Frame:
+    # Summing offsets from a rough mean keeps the digits of the spread, however far
+    # the pool lies from zero.
+    sample = _sample(pool)
+    scale, rough = _scale(sample), sample.mean(axis=0).astype(np.float32)
+    start = Frame(rough, np.zeros_like(rough), scale, np.float32(0))
+    (offsets, num_maybe_zero), _ = pool.map(_offset_sum, start, usable)
+    if num_maybe_zero or not np.isfinite(offsets).all():
+        check(pool)
+    mean = rough + offsets / scale / pool.num_usable
+    high = mean.astype(np.float32)
+    floor = max(_AT_THE_MEAN * float(np.linalg.norm(mean * scale)), _SHORTEST) ** 2
+    low = ((mean - high) * scale).astype(np.float32)
+    return Frame(high, low, scale, np.float32(min(floor, 1e38)))
+
+
+def _sample(pool: Pool) -> np.ndarray:
+    """Takes a few evenly spaced usable rows, with faulty values as zeros."""
+    rows = np.linspace(0, pool.num_usable - 1, _SAMPLE_ROWS).astype(np.int64)
+    if pool.num_usable < pool.vectors.num_rows:
+        rows = np.flatnonzero(pool.usable)[rows]
+    with np.errstate(over="ignore"):
+        sample = pool.vectors.take(rows).astype(np.float64)
+    return np.where(np.isfinite(sample), sample, 0)
+
+
+def _scale(sample: np.ndarray) -> np.float32:
+    _, exponent = np.frexp(np.median(np.abs(sample).max(axis=1)))
+    return np.float32(1 if abs(exponent) < 10 else 2.0 ** -np.clip(exponent, -120, 120))
+
+
+def _refuse_uneven_scale(pool: Pool, frame: Frame) -> None:
+    _, sizes = pool.map(_largest_value, None)
+    octaves = np.log2(np.where(pool.usable, pool.collect(sizes), 1 / frame.scale))
+    row = int(np.abs(octaves + np.log2(frame.scale)).argmax())
+    raise InputError(
+        f"{pool.vectors.locate(row)} is over 1e11 times longer or shorter than the "
+        "others. Scale the vectors alike, or remove the row."
+    )
+
+
+def _offset_sum(
+    block: Block, frame: Frame, usable: Bool[Array, " block"]
+) -> tuple[tuple[Array, Array], None]:
+    moved = jnp.where(usable[:, None], (block - frame.high) * frame.scale, 0)
+    # Testing two columns for zero rows is free, and nearly always enough.
+    zero = -frame.high * frame.scale
+    maybe_zero = usable & (moved[:, 0] == zero[0]) & (moved[:, -1] == zero[-1])
+    return (jnp.ones(len(block), block.dtype) @ moved, maybe_zero.sum()), None
+
+
+def _unit_sum(
+    block: Block, frame: Frame, usable: Bool[Array, " block"]
+) -> tuple[tuple[Array, Array], Array]:
+    moved = jnp.where(usable[:, None], frame.move(block), 0)
+    squares = (moved * moved).sum(axis=1)
+    inverse_lengths = frame.inverse_lengths(squares)
+    # Counts the rows without a length, or is NaN if one's length is not finite.
+    faults = jnp.where(jnp.isfinite(squares), usable & (inverse_lengths == 0), jnp.nan)
+    return (inverse_lengths @ moved, faults.sum()), inverse_lengths
+
+
+def _largest_value(block: Block, _: None) -> tuple[None, Array]:
+    # A CPU's `max` may drop NaN.
+    return None, jnp.where(jnp.isnan(block), jnp.inf, jnp.abs(block)).max(axis=1)

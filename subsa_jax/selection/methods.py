@@ -1,0 +1,131 @@
+"""The table of selection methods and of Sub-SA's settings. Imports no JAX."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from subsa_jax.runtime.errors import InputError
+
+
+class Method(NamedTuple):
+    """A selector.
+
+    Attributes:
+        module: Its file in this package, which has a function
+            `select(pool, budget, chosen, options)` that returns rows and gains.
+        summary: What it picks, for the help.
+    """
+
+    module: str
+    summary: str
+
+
+METHODS = {
+    "subsa": Method("subsa", "typical of the pool and unlike each other; exact"),
+    "random": Method("uniform", "a uniform sample"),
+}
+
+
+class Objective(NamedTuple):
+    """F(A) = λ1 Σ_{i in pool, k in A} s_ik + λ2 Σ_{m, n in A} s_mn.
+
+    Attributes:
+        lambda1: The weight of similarity to the pool.
+        lambda2: The weight of similarity among the picks; negative to spread them.
+        centre: Whether s is the cosine after subtracting the pool's mean.
+    """
+
+    lambda1: float
+    lambda2: float
+    centre: bool
+
+
+# Each takes T / N: the share of the pool that will have been picked in all.
+SETTINGS: dict[str, Callable[[float], Objective]] = {
+    "released": lambda share: Objective(1.0, -1.0, centre=True),
+    "paper": lambda share: Objective(2.0, -1.0, centre=False),
+    "mean_matching": lambda share: Objective(2 * share, -1.0, centre=True),
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SelectOptions:
+    """How to select. The last four options are Sub-SA's alone.
+
+    Attributes:
+        method: A key of `METHODS`.
+        seed: The seed of methods that draw at random.
+        setting: A key of `SETTINGS`; "released" if unset.
+        lambda1: Overrides the setting's.
+        lambda2: Overrides the setting's.
+        centre: Overrides the setting's.
+    """
+
+    method: str = "subsa"
+    seed: int = 0
+    setting: str | None = None
+    lambda1: float | None = None
+    lambda2: float | None = None
+    centre: bool | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "method", choice("method", self.method, METHODS))
+        check_count("seed", self.seed, least=0)
+        if self.setting is not None:
+            object.__setattr__(
+                self, "setting", choice("setting", self.setting, SETTINGS)
+            )
+        for name in ("setting", "lambda1", "lambda2", "centre"):
+            if getattr(self, name) is not None and self.method != "subsa":
+                raise InputError(
+                    f"{name} is an option of the method subsa, not of {self.method}. "
+                    "Leave it out."
+                )
+        for name, value in (("lambda1", self.lambda1), ("lambda2", self.lambda2)):
+            is_number = isinstance(value, numbers.Real) and math.isfinite(value)
+            if value is not None and not (is_number and abs(value) <= 1e100):
+                raise InputError(
+                    f"{name} must be a number between -1e100 and 1e100, not {value!r}."
+                )
+
+    def objective(self, share: float) -> Objective:
+        """Gives Sub-SA's objective when `share` of the pool is picked in all."""
+        named = SETTINGS[self.setting or "released"](share)
+        given = {name: getattr(self, name) for name in Objective._fields}
+        return named._replace(**{k: v for k, v in given.items() if v is not None})
+
+
+def choice(name: str, value: str, choices: Iterable[str]) -> str:
+    """Finds a choice however it is cased or hyphenated, or lists the choices."""
+    spelled = {_plain(option): option for option in choices}
+    if _plain(value) not in spelled:
+        raise InputError(
+            f"There is no {name} {value!r}. Choose from {', '.join(spelled.values())}."
+        )
+    return spelled[_plain(value)]
+
+
+def _plain(name: str) -> str:
+    return str(name).strip().lower().replace("-", "").replace("_", "")
+
+
+def check_count(name: str, value: object, *, least: int) -> None:
+    """Refuses anything but a whole number of at least `least`."""
+    is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if not is_whole or int(value) < least:  # type: ignore[call-overload]
+        raise InputError(
+            f"The {name} must be a whole number, {least} or more, not {value!r}."
+        )
+
+
+def check_budget(budget: int, num_open: int, why: str = "") -> None:
+    """Refuses a budget that the rows still open cannot fill."""
+    check_count("budget", budget, least=1)
+    if budget > num_open:
+        remedy = f"Ask for {num_open:,} or fewer" if num_open else "Add rows"
+        raise InputError(
+            f"The budget is {budget:,}, but only {num_open:,} rows can be "
+            f"picked{why}. {remedy}."
+        )

@@ -1,0 +1,123 @@
+"""Sub-SA's work on a few rows: the greedy itself, and the recheck of its picks."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from subsa_jax.data.vectors import Vectors
+from subsa_jax.runtime import devices
+from subsa_jax.selection.geometry import Frame
+
+MAX_RECHECKED = 48
+_CACHED_ROWS = 128  # Gathered and moved together, while they are in the cache.
+
+
+class Shortlister:
+    """Works on up to `size` rows at a time, so that each program compiles once."""
+
+    def __init__(self, vectors: Vectors, frame: Frame, size: int) -> None:
+        self._vectors, self._frame, self._size = vectors, frame, size
+        self._buffer = devices.aligned_empty((size, vectors.dim), np.float32)
+
+    def greedy(
+        self,
+        rows: Int[np.ndarray, " rows"],
+        query: Float[np.ndarray, " dim"],
+        lambda2: float,
+        count: int,
+    ) -> Int[np.ndarray, " count"]:
+        """Picks `count` of the rows as if there were no others, lowest first on ties."""
+        rows = np.sort(rows)
+        # Working in this unit keeps any λ within float32.
+        unit = max(float(np.linalg.norm(query)), abs(lambda2)) or 1.0
+        places = _greedy(
+            self._load(rows),
+            self._frame,
+            np.int32(len(rows)),
+            (query / unit).astype(np.float32),
+            np.float32(lambda2 / unit),
+            np.int32(count),
+        )
+        return rows[np.asarray(places)[:count]]
+
+    def best_scores(
+        self, rows: Int[np.ndarray, " rows"], queries: Float[np.ndarray, "queries dim"]
+    ) -> Float[np.ndarray, " queries"]:
+        """Gives each of at most `MAX_RECHECKED` queries' highest score on the rows."""
+        padded, lengths = unit_queries(queries, MAX_RECHECKED)
+        best = np.full(MAX_RECHECKED, -np.inf)
+        rows = np.sort(rows)
+        for start in range(0, len(rows), self._size):
+            part = rows[start : start + self._size]
+            scores = _best_scores(
+                self._load(part), self._frame, np.int32(len(part)), padded
+            )
+            best = np.maximum(best, np.asarray(scores))
+        return best[: len(queries)] * lengths
+
+    def _load(self, rows: np.ndarray) -> jax.Array:
+        """Gathers rows, moved but for the origin's low part. Valid until the next."""
+        for start in range(0, len(rows), _CACHED_ROWS):
+            part = rows[start : start + _CACHED_ROWS]
+            own = self._vectors.take(part, out=self._buffer[start : start + len(part)])
+            own -= self._frame.high
+            if self._frame.scale != 1:
+                own *= self._frame.scale
+        self._buffer[len(rows) :] = 0
+        return jax.device_put(self._buffer)
+
+
+def unit_queries(
+    queries: Float[np.ndarray, "queries dim"], width: int
+) -> tuple[Float[np.ndarray, "width dim"], Float[np.ndarray, " queries"]]:
+    """Gives queries at unit length in float32, padded with zeros, and their lengths."""
+    lengths = np.linalg.norm(queries, axis=1)
+    padded = np.zeros((width, queries.shape[1]), np.float32)
+    padded[: len(queries)] = queries / np.where(lengths > 0, lengths, 1)[:, None]
+    return padded, lengths
+
+
+def _inverse_lengths(rows: Float[Array, "size dim"], frame: Frame) -> Array:
+    return frame.inverse_lengths(jnp.square(rows - frame.low).sum(axis=1))
+
+
+@jax.jit
+@jax.default_matmul_precision("highest")
+def _greedy(
+    rows: Float[Array, "size dim"],
+    frame: Frame,
+    num_rows: Array,
+    first_query: Float[Array, " dim"],
+    lambda2: Array,
+    count: Array,
+) -> Int[Array, " size"]:
+    inverse_lengths = _inverse_lengths(rows, frame)
+
+    # The drift is kept apart from a long first query, which would swamp its digits.
+    def step(index: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
+        drift, is_open, places = state
+        query = first_query + drift
+        scores = (rows @ query - (frame.low * query).sum()) * inverse_lengths
+        place = jnp.argmax(jnp.where(is_open, scores, -jnp.inf)).astype(jnp.int32)
+        drift += lambda2 * inverse_lengths[place] * (rows[place] - frame.low)
+        return drift, is_open.at[place].set(False), places.at[index].set(place)
+
+    places = jnp.arange(len(rows), dtype=jnp.int32)
+    start = jnp.zeros_like(first_query), places < num_rows, places
+    return lax.fori_loop(0, count, step, start)[2]
+
+
+@jax.jit
+@jax.default_matmul_precision("highest")
+def _best_scores(
+    rows: Float[Array, "size dim"],
+    frame: Frame,
+    num_rows: Array,
+    queries: Float[Array, "queries dim"],
+) -> Float[Array, " queries"]:
+    products = rows @ queries.T - queries @ frame.low
+    scores = products * _inverse_lengths(rows, frame)[:, None]
+    is_row = jnp.arange(len(rows)) < num_rows
+    return jnp.where(is_row[:, None], scores, -jnp.inf).max(axis=0)
