@@ -1,1 +1,34 @@
-"""Chooses which texts are worth labelling."""
+"""Chooses which texts are worth labelling.
+
+vectors = subsa_jax.embed(texts)
+picks = subsa_jax.select(vectors, budget=100)
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from subsa_jax.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from subsa_jax.models.sentence import embed
+    from subsa_jax.selection.api import Selection, select
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "Selection", "embed", "select"]
+
+# Imported on first use, so that a command's --help doesn't wait for JAX.
+_HOMES = {
+    "Selection": "selection.api",
+    "embed": "models.sentence",
+    "select": "selection.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__} - {"Any", "TYPE_CHECKING", "importlib"})

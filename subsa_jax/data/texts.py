@@ -63,7 +63,11 @@ def _text(cell: Any, table: Table, row: int, name: str) -> str:
             f"has {len(text):,} characters, over the limit of "
             f"{MAX_TEXT_CHARACTERS:,}. Shorten it"
         )
-    # JSON can spell half of an emoji, which no tokenizer accepts.
+    return encodable(text)
+
+
+def encodable(text: str) -> str:
+    """Replaces any half of an emoji, which JSON can spell and no tokenizer accepts."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
@@ -93,10 +97,7 @@ def _digest(text: Text) -> bytes:
     joined = "\n".join(
         [" ".join(unicodedata.normalize("NFC", part).split()) for part in parts]
     )
-    try:
-        encoded = joined.encode()
-    except UnicodeEncodeError:
-        encoded = _SURROGATE.sub("\ufffd", joined).encode()  # As `texts` has it.
+    encoded = encodable(joined).encode()
     return hashlib.blake2b(encoded, digest_size=_DIGEST_BYTES).digest()
 
 

@@ -1,0 +1,1 @@
+"""Flax linen models, and the loading of Hugging Face checkpoints."""
