@@ -25,7 +25,9 @@ class Vectors:
         dtype: How rows reach a device: 16-bit floats as they are, else float32.
     """
 
-    def __init__(self, parts: Sequence[Any], names: Sequence[str]) -> None:
+    def __init__(
+        self, parts: Sequence[Any], names: Sequence[str], *, num_skipped: int = 0
+    ) -> None:
         for part, name in zip(parts, names, strict=True):
             _check_matrix(part, name)
             if part.shape[1] != parts[0].shape[1]:
@@ -35,6 +37,7 @@ class Vectors:
                 )
         self.parts = tuple(parts)
         self.names = tuple(names)
+        self._num_skipped = num_skipped  # Rows of the first file before its part.
         self._starts = np.cumsum([0, *(part.shape[0] for part in parts)])
         self.num_rows = int(self._starts[-1])
         self.dim: int = parts[0].shape[1]
@@ -46,6 +49,16 @@ class Vectors:
                 f"{self.num_rows:,} vectors are over the limit of {MAX_ROWS:,}. "
                 "Select from a part of them."
             )
+
+    def between(self, start: int, stop: int) -> "Vectors":
+        """Views the rows from `start` to `stop`, reading none."""
+        first, last = self._index(start), self._index(max(stop - 1, start))
+        parts = [
+            self.parts[i][max(start - self._starts[i], 0) : stop - self._starts[i]]
+            for i in range(first, last + 1)
+        ]
+        names = self.names[first : last + 1]
+        return Vectors(parts, names, num_skipped=self.owner(start)[1])
 
     def spans(self, start: int, stop: int) -> Iterator[np.ndarray]:
         """Yields views that together hold the rows from `start` to `stop`."""
@@ -60,9 +73,9 @@ class Vectors:
         if out is None:
             out = np.empty((len(rows), self.dim), np.float32)
         only = self.parts[0] if len(self.parts) == 1 else None
-        if isinstance(only, np.ndarray) and only.dtype == np.float32:
-            if only.flags.c_contiguous:  # Else `take` would copy the whole matrix.
-                return np.take(only, rows, axis=0, out=out, mode="clip")
+        # On any other layout, `np.take` would copy the whole matrix.
+        if isinstance(only, np.ndarray) and only.dtype == "f4" and only.flags["C"]:
+            return np.take(only, rows, axis=0, out=out, mode="clip")
         owners = self._index(rows)
         for owner in np.unique(owners):
             own = owners == owner
@@ -76,10 +89,12 @@ class Vectors:
 
     def locate(self, row: int) -> str:
         """Names a row for a message, within its own file."""
-        return f"Row {self.owner(row)[1]} (from 0) of {self.names[self._index(row)]}"
+        index = self._index(row)
+        place = self.owner(row)[1] + (self._num_skipped if index == 0 else 0)
+        return f"Row {place} (from 0) of {self.names[index]}"
 
     def _index(self, rows: Any) -> Any:
-        return np.searchsorted(self._starts, rows, side="right") - 1
+        return np.searchsorted(self._starts[:-1], rows, side="right") - 1
 
 
 def as_vectors(source: Any) -> Vectors:
@@ -88,10 +103,10 @@ def as_vectors(source: Any) -> Vectors:
         return source
     if isinstance(source, str | os.PathLike):
         source = [source]
-    if isinstance(source, list | tuple) and source:
-        if all(isinstance(item, str | os.PathLike) for item in source):
-            paths = [path for item in source for path in embedding_files(item)]
-            return Vectors([_map(path) for path in paths], [str(p) for p in paths])
+    is_list = isinstance(source, list | tuple) and len(source) > 0
+    if is_list and all(isinstance(item, str | os.PathLike) for item in source):
+        paths = [path for item in source for path in embedding_files(item)]
+        return Vectors([_map(path) for path in paths], [str(p) for p in paths])
     if not _is_on_accelerator(source):
         try:
             source = np.asarray(source)

@@ -6,11 +6,16 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
-from subsa_jax.data.vectors import Vectors, as_vectors
+from subsa_jax.data.vectors import as_vectors
 from subsa_jax.runtime.errors import InputError
-from subsa_jax.selection.methods import METHODS, SelectOptions, check_budget
+from subsa_jax.selection.methods import (
+    METHODS,
+    SelectOptions,
+    check_budget,
+    check_hosts,
+)
 from subsa_jax.selection.pool import Pool
 
 
@@ -66,23 +71,19 @@ def select(
         lambda2=lambda2,
         centre=centre,
     )
-    return select_usable(as_vectors(vectors), budget, options, already_chosen)
+    return select_from(Pool(as_vectors(vectors)), budget, options, already_chosen)
 
 
-def select_usable(
-    vectors: Vectors,
-    budget: int,
-    options: SelectOptions,
-    already_chosen: Iterable[int] = (),
-    usable: Bool[np.ndarray, " pool"] | None = None,
+def select_from(
+    pool: Pool, budget: int, options: SelectOptions, already_chosen: Iterable[int] = ()
 ) -> Selection:
     """Selects as if the usable rows were the whole pool, keeping their numbers."""
-    chosen = _checked_rows(already_chosen, vectors.num_rows)
-    num_usable = vectors.num_rows if usable is None else np.count_nonzero(usable)
+    check_hosts(options.method, pool.hosts.count)
+    chosen = _checked_rows(already_chosen, pool.num_rows)
     why = f" ({len(chosen):,} more are already chosen)" if len(chosen) else ""
-    check_budget(budget, int(num_usable) - len(chosen), why)
+    check_budget(budget, pool.num_usable - len(chosen), why)
     module = importlib.import_module(f"{__package__}.{METHODS[options.method].module}")
-    rows, gains = module.select(Pool(vectors, usable), int(budget), chosen, options)
+    rows, gains = module.select(pool, int(budget), chosen, options)
     return Selection(np.asarray(rows, np.int64), np.asarray(gains, np.float64))
 
 

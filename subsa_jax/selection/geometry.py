@@ -82,7 +82,10 @@ def measure(pool: Pool, *, centre: bool) -> Geometry:
 def check(pool: Pool) -> None:
     """Refuses a pool with a usable row that has no direction. Takes a pass."""
     _, sizes = pool.map(_largest_value, None)
-    largest = pool.collect(sizes)
+    pool.hosts.together(lambda: _refuse_faulty(pool, pool.collect(sizes)))
+
+
+def _refuse_faulty(pool: Pool, largest: Float[np.ndarray, " own"]) -> None:
     for is_faulty, fault in (
         (~np.isfinite(largest), "holds NaN, infinity or a value beyond float32"),
         (largest == 0, "is all zeros, so it has no cosine"),
@@ -97,7 +100,7 @@ def check(pool: Pool) -> None:
 
 
 def _plain_frame(pool: Pool) -> Frame:
-    origin = np.zeros(pool.vectors.dim, np.float32)
+    origin = np.zeros(pool.dim, np.float32)
     return Frame(origin, origin, _scale(_sample(pool)), np.float32(_SHORTEST**2))
 
 
@@ -119,11 +122,9 @@ def _centred_frame(pool: Pool, usable: PerRow) -> Frame:
 
 def _sample(pool: Pool) -> np.ndarray:
     """Takes a few evenly spaced usable rows, with faulty values as zeros."""
-    rows = np.linspace(0, pool.num_usable - 1, _SAMPLE_ROWS).astype(np.int64)
-    if pool.num_usable < pool.vectors.num_rows:
-        rows = np.flatnonzero(pool.usable)[rows]
+    ranks = np.linspace(0, pool.num_usable - 1, _SAMPLE_ROWS).astype(np.int64)
     with np.errstate(over="ignore"):
-        sample = pool.vectors.take(rows).astype(np.float64)
+        sample = pool.take(pool.usable_rows(ranks)).astype(np.float64)
     return np.where(np.isfinite(sample), sample, 0)
 
 
@@ -135,10 +136,14 @@ def _scale(sample: np.ndarray) -> np.float32:
 def _refuse_uneven_scale(pool: Pool, frame: Frame) -> None:
     _, sizes = pool.map(_largest_value, None)
     octaves = np.log2(np.where(pool.usable, pool.collect(sizes), 1 / frame.scale))
-    row = int(np.abs(octaves + np.log2(frame.scale)).argmax())
+    gaps = np.abs(octaves + np.log2(frame.scale))
+    own = (
+        (gaps.max(), pool.vectors.locate(int(gaps.argmax()))) if len(gaps) else (0, "")
+    )
+    _, where = max(pool.hosts.gather(own))
     raise InputError(
-        f"{pool.vectors.locate(row)} is over 1e11 times longer or shorter than the "
-        "others. Scale the vectors alike, or remove the row."
+        f"{where} is over 1e11 times longer or shorter than the others. "
+        "Scale the vectors alike, or remove the row."
     )
 
 

@@ -16,15 +16,23 @@ class Method(NamedTuple):
         module: Its file in this package, which has a function
             `select(pool, budget, chosen, options)` that returns rows and gains.
         summary: What it picks, for the help.
+        many_hosts: Whether it runs on a pool that several processes share.
     """
 
     module: str
     summary: str
+    many_hosts: bool = False
 
 
 METHODS = {
-    "subsa": Method("subsa", "typical of the pool and unlike each other; exact"),
-    "random": Method("uniform", "a uniform sample"),
+    "subsa": Method("subsa", "typical of the pool and unlike each other", True),
+    "cover": Method("cover", "so that every row has a pick near it", True),
+    "kmeans": Method("kmeans", "the row nearest each k-means centre", True),
+    "random": Method("uniform", "a uniform sample", True),
+    "diversity": Method("diversity", "the least like the picks so far", True),
+    "mfl": Method("mfl", "facility location on centred vectors"),
+    "fast_vote_k": Method("fast_vote_k", "most voted for by uncovered neighbours"),
+    "ideal": Method("ideal", "most influential in the neighbour graph"),
 }
 
 
@@ -128,4 +136,14 @@ def check_budget(budget: int, num_open: int, why: str = "") -> None:
         raise InputError(
             f"The budget is {budget:,}, but only {num_open:,} rows can be "
             f"picked{why}. {remedy}."
+        )
+
+
+def check_hosts(method: str, num_hosts: int) -> None:
+    """Refuses several processes for a method that needs the pool in one."""
+    if num_hosts > 1 and not METHODS[method].many_hosts:
+        shared = ", ".join(name for name, each in METHODS.items() if each.many_hosts)
+        raise InputError(
+            f"The method {method} runs in one process, not {num_hosts}. "
+            f"Run it alone, or choose from {shared}."
         )

@@ -1,14 +1,16 @@
 """Sub-SA's work on a few rows: the greedy itself, and the recheck of its picks."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from subsa_jax.data.vectors import Vectors
 from subsa_jax.runtime import devices
 from subsa_jax.selection.geometry import Frame
+from subsa_jax.selection.pool import Pool
 
 MAX_RECHECKED = 48
 _CACHED_ROWS = 128  # Gathered and moved together, while they are in the cache.
@@ -17,9 +19,9 @@ _CACHED_ROWS = 128  # Gathered and moved together, while they are in the cache.
 class Shortlister:
     """Works on up to `size` rows at a time, so that each program compiles once."""
 
-    def __init__(self, vectors: Vectors, frame: Frame, size: int) -> None:
-        self._vectors, self._frame, self._size = vectors, frame, size
-        self._buffer = devices.aligned_empty((size, vectors.dim), np.float32)
+    def __init__(self, pool: Pool, frame: Frame, size: int) -> None:
+        self._pool, self._frame, self._size = pool, frame, size
+        self._buffer = devices.aligned_empty((size, pool.dim), np.float32)
 
     def greedy(
         self,
@@ -28,19 +30,20 @@ class Shortlister:
         lambda2: float,
         count: int,
     ) -> Int[np.ndarray, " count"]:
-        """Picks `count` of the rows as if there were no others, lowest first on ties."""
+        """Picks `count` rows as if there were no others, lowest first on ties."""
         rows = np.sort(rows)
         # Working in this unit keeps any λ within float32.
         unit = max(float(np.linalg.norm(query)), abs(lambda2)) or 1.0
+        step = _CACHED_ROWS if self._pool.hosts.count == 1 else self._size
         places = _greedy(
-            self._load(rows),
+            self._load(rows, self._pool.take, step),
             self._frame,
             np.int32(len(rows)),
             (query / unit).astype(np.float32),
             np.float32(lambda2 / unit),
             np.int32(count),
         )
-        return rows[np.asarray(places)[:count]]
+        return self._pool.hosts.agree(rows[np.asarray(places)[:count]])
 
     def best_scores(
         self, rows: Int[np.ndarray, " rows"], queries: Float[np.ndarray, "queries dim"]
@@ -48,20 +51,22 @@ class Shortlister:
         """Gives each of at most `MAX_RECHECKED` queries' highest score on the rows."""
         padded, lengths = unit_queries(queries, MAX_RECHECKED)
         best = np.full(MAX_RECHECKED, -np.inf)
-        rows = np.sort(rows)
-        for start in range(0, len(rows), self._size):
-            part = rows[start : start + self._size]
-            scores = _best_scores(
-                self._load(part), self._frame, np.int32(len(part)), padded
-            )
+        # Each process scores its own rows, and only the best scores travel.
+        _, places = self._pool.own(np.sort(rows))
+        for start in range(0, len(places), self._size):
+            part = places[start : start + self._size]
+            loaded = self._load(part, self._pool.vectors.take, _CACHED_ROWS)
+            scores = _best_scores(loaded, self._frame, np.int32(len(part)), padded)
             best = np.maximum(best, np.asarray(scores))
-        return best[: len(queries)] * lengths
+        return np.max(self._pool.hosts.gather(best), axis=0)[: len(queries)] * lengths
 
-    def _load(self, rows: np.ndarray) -> jax.Array:
+    def _load(
+        self, rows: np.ndarray, take: Callable[..., np.ndarray], step: int
+    ) -> jax.Array:
         """Gathers rows, moved but for the origin's low part. Valid until the next."""
-        for start in range(0, len(rows), _CACHED_ROWS):
-            part = rows[start : start + _CACHED_ROWS]
-            own = self._vectors.take(part, out=self._buffer[start : start + len(part)])
+        for start in range(0, len(rows), step):
+            part = rows[start : start + step]
+            own = take(part, self._buffer[start : start + len(part)])
             own -= self._frame.high
             if self._frame.scale != 1:
                 own *= self._frame.scale

@@ -46,16 +46,16 @@ class _Progress:
     def __init__(
         self, pool: Pool, shape: geometry.Geometry, objective: Objective
     ) -> None:
-        self._vectors, self._frame = pool.vectors, shape.frame
+        self._pool, self._frame = pool, shape.frame
         self._lambda2 = objective.lambda2
         self.rows: list[int] = []
         self.gains: list[float] = []
         self.query = objective.lambda1 * shape.total / 2
-        self.is_open = pool.usable.copy()
+        self.is_open = pool.usable.copy()  # For this process's rows.
 
     def path(self, rows: np.ndarray) -> _Path:
         """Works out what picking these rows next would give, without doing so."""
-        units = self._frame.units(self._vectors.take(rows))
+        units = self._frame.units(self._pool.take(rows))
         queries = np.cumsum(np.vstack([self.query, self._lambda2 * units]), axis=0)
         return _Path(rows, np.einsum("ij,ij->i", units, queries[:-1]), queries)
 
@@ -64,7 +64,7 @@ class _Progress:
         self.rows.extend(path.rows[:count])
         self.gains.extend(2 * path.scores[:count] + self._lambda2)
         self.query = path.queries[count]
-        self.is_open[path.rows[:count]] = False
+        self.is_open[self._pool.own(path.rows[:count])[1]] = False
 
 
 def select(
@@ -84,9 +84,9 @@ def select(
         done.follow(done.path(part), len(part))
 
     size = _shortlist_size(pool.num_usable, budget)
-    shortlister = Shortlister(pool.vectors, shape.frame, size)
+    shortlister = Shortlister(pool, shape.frame, size)
     if pool.num_usable <= size:
-        rows = np.flatnonzero(done.is_open)
+        rows = np.setdiff1d(pool.usable_rows(np.arange(pool.num_usable)), chosen, True)
         picks = shortlister.greedy(rows, done.query, objective.lambda2, budget)
         done.follow(done.path(picks), budget)
 
@@ -108,7 +108,7 @@ def select(
             path = done.path(
                 shortlister.greedy(ranked[:size], done.query, objective.lambda2, count)
             )
-            num_proved = _prove(path, shortlister, ranked[size:], cosines[size:])
+            num_proved = _prove(pool, path, shortlister, ranked[size:], cosines[size:])
             done.follow(path, num_proved)
             guesses = path.rows[num_proved:][: _QUERIES_PER_PASS - 1]
             horizon = 2 * num_proved + _QUERIES_PER_PASS
@@ -132,6 +132,7 @@ def _reserve_size(pool: Pool) -> int:
 
 
 def _prove(
+    pool: Pool,
     path: _Path,
     shortlister: Shortlister,
     reserve: Int[np.ndarray, " reserve"],
@@ -140,6 +141,7 @@ def _prove(
     """Counts the leading picks of a shortlist's path that are the pool's own.
 
     Args:
+        pool: Where the rows are.
         path: The greedy's picks on the shortlist.
         shortlister: Scores the rows that need it.
         reserve: The best rows left out, best first.
@@ -157,7 +159,7 @@ def _prove(
         safe = np.where(along > 0, (floors - across) / along, -np.inf)
     safe[0] = np.inf  # The pass itself has settled the first pick.
     # Only rows whose cosine reaches `safe` can beat a pick.
-    num_threats = np.searchsorted(-cosines, -safe, side="right")
+    num_threats = pool.hosts.agree(np.searchsorted(-cosines, -safe, side="right"))
     num_proved = _count_leading(num_threats == 0)
 
     window = slice(num_proved, num_proved + MAX_RECHECKED)
@@ -167,7 +169,7 @@ def _prove(
     window = slice(num_proved, num_proved + count)
     threats = reserve[: num_threats[window].max()]
     rivals = shortlister.best_scores(threats, queries[window])
-    return num_proved + _count_leading(floors[window] > rivals)
+    return num_proved + pool.hosts.agree(_count_leading(floors[window] > rivals))
 
 
 def _count_leading(flags: np.ndarray) -> int:
@@ -187,7 +189,8 @@ def _score(
     """Gives each row's cosine to each query of a path, or -inf once it is taken."""
     width = _QUERIES_PER_PASS if len(path.rows) else 1
     num_open_columns = is_open * np.int8(width)
-    num_open_columns[path.rows] = np.arange(1, len(path.rows) + 1)
+    is_own, places = pool.own(path.rows)
+    num_open_columns[places] = np.flatnonzero(is_own) + 1
     shared = shape.frame, unit_queries(path.queries, width)[0]
     per_row = shape.inverse_lengths, pool.spread(num_open_columns)
     return pool.map(_score_block, shared, *per_row)[1]
