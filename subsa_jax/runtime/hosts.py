@@ -14,13 +14,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from subsa_jax.runtime.errors import InputError
+from subsa_jax.runtime.errors import InputError, first_line
 
 Value = TypeVar("Value")
 
 _FIRST_BYTES = 8192  # Most messages fit in this, and so take one exchange.
 _SIZE_BYTES = 8
 _CHECK_IN_SECONDS = 1.0
+
+
+class LostHostError(RuntimeError):
+    """Another process of the job has stopped."""
 
 
 class Hosts:
@@ -101,12 +105,19 @@ class Hosts:
         return self.agree(result)
 
     def _exchange(self, message: bytes, size: int) -> np.ndarray:
+        from jax.errors import JaxRuntimeError
         from jax.experimental import multihost_utils
 
         padded = np.frombuffer(message.ljust(size, b"\0"), np.uint8)
         self.num_exchanges += 1
         self.num_bytes += size * self.count
-        return np.asarray(multihost_utils.process_allgather(padded))
+        try:
+            return np.asarray(multihost_utils.process_allgather(padded))
+        except (JaxRuntimeError, ValueError) as error:
+            raise LostHostError(
+                f"Process {self.index} lost touch with another ({first_line(error)}). "
+                "See that one's log, then start the whole job again."
+            ) from error
 
 
 def _fulfil(result: Future[Value], work: Callable[[], Value]) -> None:

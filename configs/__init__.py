@@ -1,0 +1,1 @@
+"""Presets: absl flag files, named COMMAND_PRESET.flags."""

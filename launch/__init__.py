@@ -1,0 +1,1 @@
+"""A script for each command: flags, one library call, output."""
