@@ -1,10 +1,8 @@
 """The pool of vectors, spread over the devices, and a pass over it.
 
-Rows are cut into equal *slabs*, and a *round* is one slab for each device, so one
-compiled `jax.pmap` serves the whole pass. Within a slab a kernel sees one float32
-*block* at a time, small enough to stay in a CPU's cache: nothing the size of the
-pool is ever made. A CPU reads slabs where they lie, in memory or in a mapped file.
-An accelerator keeps them if they fit, and otherwise gets them anew on each pass.
+A pass is one compiled `jax.pmap`, run on each round of slabs (see `slabs`). Within a
+slab a kernel sees one float32 *block* at a time: nothing the size of the pool is ever
+made.
 
 In a job of several processes each holds a run of the rows. Row numbers, sums and
 rankings are always the whole pool's, and the methods that give them are collectives
@@ -13,7 +11,7 @@ rankings are always the whole pool's, and the methods that give them are collect
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,25 +22,12 @@ from jaxtyping import Array, Bool, Float, Int
 from subsa_jax.data.vectors import Vectors
 from subsa_jax.runtime import devices
 from subsa_jax.runtime.hosts import Hosts
+from subsa_jax.selection.slabs import PerRow as PerRow
+from subsa_jax.selection.slabs import Slabs
 
 Block = Float[Array, "block dim"]
 # Called as kernel(block, shared, *per_row); returns (sums, per-row values).
 Kernel = Callable[..., tuple[Any, Any]]
-# For each round, an array shaped (devices, slab, ...).
-PerRow = Sequence[Any] | np.ndarray
-
-# The most values in a block, and in a slab.
-_CPU_SIZES = (512 * 768, 2**25)
-_ACCELERATOR_SIZES = (2**27, 2**27)
-_ROW_STEP = 32  # Keeps every block a whole number of 64-byte lines.
-_CPU_KEPT_BYTES = 2**28  # Of slabs that had to be copied.
-
-
-class _Round(NamedTuple):
-    """Slabs on the devices, each flat, and the position of each one's first value."""
-
-    values: jax.Array
-    offsets: np.ndarray
 
 
 class Pool:
@@ -75,37 +60,7 @@ class Pool:
         self._num_own_usable = own[1]
         self.dim = vectors.dim
         self.num_passes = 0
-        self._num_devices = jax.local_device_count()
-        self._in_place = (
-            isinstance(vectors.parts[0], jax.Array) and self._num_devices == 1
-        )
-        self._block, self._slab, num_slabs = self._sizes()
-        self._num_rounds = num_slabs // self._num_devices
-        # The last slabs reach back into those before them, so as to end with the
-        # pool. A slab owns only the rows from its `firsts` on.
-        self._firsts = np.arange(num_slabs) * self._slab
-        self._starts = np.minimum(self._firsts, max(vectors.num_rows - self._slab, 0))
-        self._kept: dict[int, _Round] = {}
-        self._spare_bytes = (
-            _CPU_KEPT_BYTES
-            if devices.on_cpu()
-            else devices.free_bytes() * self._num_devices * 3 // 4
-        )
-
-    def _sizes(self) -> tuple[int, int, int]:
-        """Chooses the rows in a block, the rows in a slab and the number of slabs."""
-        num_rows, dim = max(self.vectors.num_rows, 1), self.dim
-        block, slab = _CPU_SIZES if devices.on_cpu() else _ACCELERATOR_SIZES
-        step = self._num_devices
-        if devices.on_cpu():
-            step *= _divide_up(devices.num_lanes(), step)
-        num_slabs = _divide_up(_divide_up(num_rows * dim, slab), step) * step
-        if self._in_place:
-            num_slabs = 1
-        share = _divide_up(num_rows, num_slabs)
-        num_blocks = _divide_up(share, max(block // dim, _ROW_STEP))
-        block_rows = _divide_up(_divide_up(share, num_blocks), _ROW_STEP) * _ROW_STEP
-        return block_rows, block_rows * _divide_up(share, block_rows), num_slabs
+        self._slabs = Slabs(vectors)
 
     def own(self, rows: Int[np.ndarray, " rows"]) -> tuple[np.ndarray, np.ndarray]:
         """Says which of these rows are this process's, and where it keeps those."""
@@ -144,18 +99,11 @@ class Pool:
 
     def spread(self, values: np.ndarray) -> PerRow:
         """Lays out a value for each own row as `map` wants it, padded with zeros."""
-        slabs = np.zeros((len(self._starts), self._slab), values.dtype)
-        for slab, start, first in zip(slabs, self._starts, self._firsts, strict=True):
-            own = values[first : first + self._slab]
-            slab[first - start :][: len(own)] = own
-        return slabs.reshape(self._num_rounds, self._num_devices, self._slab)
+        return self._slabs.spread(values)
 
     def collect(self, values: PerRow) -> np.ndarray:
         """Brings a kernel's per-row values to the host, in row order."""
-        slabs = (slab for part in values for slab in np.asarray(part))
-        shared = self._firsts - self._starts
-        owned = [slab[skip:] for slab, skip in zip(slabs, shared, strict=True)]
-        return np.concatenate(owned)[: self.vectors.num_rows]
+        return self._slabs.collect(values)
 
     def map(self, kernel: Kernel, shared: Any, *per_row: PerRow) -> tuple[Any, PerRow]:
         """Runs a kernel on every block: one pass.
@@ -170,14 +118,17 @@ class Pool:
             The kernel's sums, added over all blocks of all processes into float64
             on the host, and its per-row values, which stay on the devices.
         """
-        program = _program(kernel, self._block, self._slab, self.dim, self._in_place)
+        slabs = self._slabs
+        program = _program(
+            kernel, slabs.block_rows, slabs.slab_rows, self.dim, slabs.in_place
+        )
 
         def run(index: int) -> Any:
-            return program(*self._round(index), shared, [v[index] for v in per_row])
+            return program(*slabs.round(index), shared, [v[index] for v in per_row])
 
         def run_rounds() -> tuple[Any, PerRow]:
             total, values = None, []
-            for sums, own in devices.run_all(run, range(self._num_rounds)):
+            for sums, own in devices.run_all(run, range(slabs.num_rounds)):
                 sums = jax.tree.map(lambda v: np.sum(np.asarray(v), 0, float), sums)
                 total = _added([total, sums]) if values else sums
                 values.append(own)
@@ -197,12 +148,13 @@ class Pool:
         Returns:
             At most `count` rows with a finite score, best first, and their scores.
         """
-        own_count = min(count, self._num_rounds * self._slab)
+        layout = self._slabs
+        own_count = min(count, layout.num_rounds * layout.slab_rows)
         ranked = _top(own_count)(list(scores), np.int32(column))
         best, places = map(np.asarray, ranked)
-        rounds, within = np.divmod(places.astype(np.int64), self._slab)
-        slabs = rounds * self._num_devices + np.arange(self._num_devices)[:, None]
-        own = (self.first_row + self._starts[slabs] + within).ravel(), best.ravel()
+        rounds, within = np.divmod(places.astype(np.int64), layout.slab_rows)
+        slabs = rounds * layout.num_devices + np.arange(layout.num_devices)[:, None]
+        own = (self.first_row + layout.starts[slabs] + within).ravel(), best.ravel()
         rows, best = map(np.concatenate, zip(*self.hosts.gather(own), strict=True))
         order = np.arange(len(rows))
         if len(rows) > own_count:
@@ -216,42 +168,10 @@ class Pool:
         best, places = (np.concatenate(half) for half in zip(*pairs, strict=True))
         slabs = best.argmax(axis=0)
         columns = np.arange(len(slabs))
-        rows = self.first_row + self._starts[slabs] + places[slabs, columns]
+        rows = self.first_row + self._slabs.starts[slabs] + places[slabs, columns]
         leaders = self.hosts.gather((rows, best[slabs, columns]))
         rows, best = map(np.stack, zip(*leaders, strict=True))
         return rows[best.argmax(axis=0), columns]
-
-    def _round(self, index: int) -> _Round:
-        if self._in_place:
-            return _Round(self.vectors.parts[0], np.zeros(1, np.int32))
-        if index in self._kept:
-            return self._kept[index]
-        starts = self._starts.reshape(self._num_rounds, -1)[index]
-        slabs = [self._host_slab(int(start)) for start in starts]
-        values, offsets, copied = zip(*slabs, strict=True)
-        placed = _Round(devices.shard(values), np.array(offsets, np.int32))
-        cost = values[0].nbytes * (sum(copied) if devices.on_cpu() else len(slabs))
-        if cost <= self._spare_bytes:
-            self._spare_bytes -= cost
-            self._kept[index] = placed
-        return placed
-
-    def _host_slab(self, start: int) -> tuple[np.ndarray, int, bool]:
-        """Gives flat values that hold a slab, where it starts, and if they're new."""
-        vectors = self.vectors
-        size = self._slab * vectors.dim
-        part, row = vectors.owner(start)
-        is_ready = isinstance(part, np.ndarray) and part.dtype == vectors.dtype
-        if is_ready and (window := devices.aligned_window(part, row * self.dim, size)):
-            return *window, False
-        slack = devices.ALIGNMENT // vectors.dtype.itemsize
-        copy, filled = devices.aligned_empty((size + slack,), vectors.dtype), 0
-        with np.errstate(over="ignore"):  # Reported later, with its row.
-            for span in vectors.spans(start, start + self._slab):
-                copy[filled : filled + span.size].reshape(span.shape)[:] = span
-                filled += span.size
-        copy[filled:] = 0
-        return copy, 0, True
 
 
 @functools.cache
@@ -303,7 +223,3 @@ def _best() -> Callable[..., Any]:
 
 def _added(trees: Sequence[Any]) -> Any:
     return jax.tree.map(lambda *leaves: functools.reduce(np.add, leaves), *trees)
-
-
-def _divide_up(number: int, by: int) -> int:
-    return -(-number // by)
