@@ -1,10 +1,14 @@
 """Embeddings from arrays or `.npy` files, seen as one matrix without joining them."""
 
+import errno
 import os
+import sys
+import tokenize
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from subsa_jax.data.paths import matching_files
@@ -58,7 +62,7 @@ class Vectors:
             for i in range(first, last + 1)
         ]
         names = self.names[first : last + 1]
-        return Vectors(parts, names, num_skipped=self.owner(start)[1])
+        return Vectors(parts, names, num_skipped=self._row_in_file(start))
 
     def spans(self, start: int, stop: int) -> Iterator[np.ndarray]:
         """Yields views that together hold the rows from `start` to `stop`."""
@@ -74,7 +78,8 @@ class Vectors:
             out = np.empty((len(rows), self.dim), np.float32)
         only = self.parts[0] if len(self.parts) == 1 else None
         # On any other layout, `np.take` would copy the whole matrix.
-        if isinstance(only, np.ndarray) and only.dtype == "f4" and only.flags["C"]:
+        is_plain = isinstance(only, np.ndarray) and only.flags["C"] and only.flags["A"]
+        if only is not None and is_plain and only.dtype == "f4":
             return np.take(only, rows, axis=0, out=out, mode="clip")
         owners = self._index(rows)
         for owner in np.unique(owners):
@@ -89,9 +94,11 @@ class Vectors:
 
     def locate(self, row: int) -> str:
         """Names a row for a message, within its own file."""
-        index = self._index(row)
-        place = self.owner(row)[1] + (self._num_skipped if index == 0 else 0)
-        return f"Row {place} (from 0) of {self.names[index]}"
+        name = self.names[self._index(row)]
+        return f"Row {self._row_in_file(row)} (from 0) of {name}"
+
+    def _row_in_file(self, row: int) -> int:
+        return self.owner(row)[1] + (self._num_skipped if self._index(row) == 0 else 0)
 
     def _index(self, rows: Any) -> Any:
         return np.searchsorted(self._starts[:-1], rows, side="right") - 1
@@ -109,7 +116,7 @@ def as_vectors(source: Any) -> Vectors:
         return Vectors([_map(path) for path in paths], [str(p) for p in paths])
     if not _is_on_accelerator(source):
         try:
-            source = np.asarray(source)
+            source = np.asarray(_detached(source))
         except (TypeError, ValueError, RuntimeError) as error:
             raise InputError(
                 f"The vectors are no matrix of numbers: {first_line(error)}."
@@ -121,8 +128,9 @@ def embedding_files(pattern: str | os.PathLike[str]) -> list[Path]:
     """Lists the files that a path or glob names, in the order they are read."""
     paths = matching_files(os.fspath(pattern))
     if not paths:
+        name = " ".join(os.fspath(pattern)[:200].splitlines())
         raise InputError(
-            f"There is no embedding file {os.fspath(pattern)[:200]}. "
+            f"There is no embedding file {name}. "
             "Give a .npy file or a glob of them; texts must be embedded first."
         )
     return paths
@@ -135,10 +143,28 @@ def _is_on_accelerator(array: Any) -> bool:
     )
 
 
+def _detached(array: Any) -> Any:
+    """Makes a PyTorch tensor one that NumPy can view, without importing PyTorch."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(array, torch.Tensor):
+        return array
+    tensor = array.detach().cpu()
+    if tensor.dtype == torch.bfloat16:
+        return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    return tensor.numpy()
+
+
 def _map(path: Path) -> np.ndarray:
     try:
         return np.asarray(np.lib.format.open_memmap(path, mode="r"))
-    except (OSError, ValueError, EOFError) as error:
+    except OSError as error:
+        # Each mapped file stays open.
+        too_many = error.errno == errno.EMFILE
+        remedy = "Raise `ulimit -n`, or join files" if too_many else "Check the file"
+        raise InputError(
+            f"{path} cannot be mapped ({first_line(error)}). {remedy}."
+        ) from error
+    except (ValueError, EOFError, tokenize.TokenError) as error:
         raise InputError(
             f"{path} is not a whole .npy file of numbers ({first_line(error)}). "
             "Save the matrix again with numpy.save."

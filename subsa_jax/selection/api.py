@@ -80,11 +80,24 @@ def select_from(
     """Selects as if the usable rows were the whole pool, keeping their numbers."""
     check_hosts(options.method, pool.hosts.count)
     chosen = _checked_rows(already_chosen, pool.num_rows)
+    _check_usable(pool, chosen)
     why = f" ({len(chosen):,} more are already chosen)" if len(chosen) else ""
     check_budget(budget, pool.num_usable - len(chosen), why)
     module = importlib.import_module(f"{__package__}.{METHODS[options.method].module}")
     rows, gains = module.select(pool, int(budget), chosen, options)
     return Selection(np.asarray(rows, np.int64), np.asarray(gains, np.float64))
+
+
+def _check_usable(pool: Pool, chosen: np.ndarray) -> None:
+    if not len(chosen) or pool.num_usable == pool.num_rows:
+        return
+    is_own, places = pool.own(chosen)
+    skipped = np.concatenate(pool.hosts.gather(chosen[is_own][~pool.usable[places]]))
+    if len(skipped):
+        raise InputError(
+            f"already_chosen names row {skipped[0]}, which is skipped and so not in "
+            "the pool. Leave it out."
+        )
 
 
 def _checked_rows(rows: Iterable[int], num_rows: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Unit vectors, centred or not, without storing them; and the check on the input."""
 
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,10 +10,13 @@ from jaxtyping import Array, Bool, Float
 from subsa_jax.runtime.errors import InputError
 from subsa_jax.selection.pool import Block, PerRow, Pool
 
-# A row this close to the mean, relative to the mean's length, has no direction.
+# A row this close to the mean has no direction. It is relative to the mean's length
+# or a typical row's, whichever is longer, as the mean's own rounding error is.
 _AT_THE_MEAN = 1e-6
 # Scaled rows shorter than this would lose digits when squared in float32.
 _SHORTEST = 1e-15
+# Devices flush values near 1e-38 to zero, so typical ones must be well clear of it.
+_SMALLEST_VALUE = 1e-30
 _SAMPLE_ROWS = 64
 
 
@@ -88,11 +91,11 @@ def check(pool: Pool) -> None:
 def _refuse_faulty(pool: Pool, largest: Float[np.ndarray, " own"]) -> None:
     for is_faulty, fault in (
         (~np.isfinite(largest), "holds NaN, infinity or a value beyond float32"),
-        (largest == 0, "is all zeros, so it has no cosine"),
+        (largest == 0, "is all zeros in float32, so it has no cosine"),
     ):
         rows = np.flatnonzero(is_faulty & pool.usable)
         if len(rows):
-            more = f" (as do {len(rows) - 1:,} more)" if len(rows) > 1 else ""
+            more = f" (the first of {len(rows):,} such rows)" if len(rows) > 1 else ""
             raise InputError(
                 f"{pool.vectors.locate(rows[0])} {fault}{more}. "
                 "Embed that text again, or remove the row."
@@ -113,9 +116,12 @@ def _centred_frame(pool: Pool, usable: PerRow) -> Frame:
     (offsets, num_maybe_zero), _ = pool.map(_offset_sum, start, usable)
     if num_maybe_zero or not np.isfinite(offsets).all():
         check(pool)
+    if not np.isfinite(offsets).all():
+        _refuse_uneven_scale(pool, start)
     mean = rough + offsets / scale / pool.num_usable
     high = mean.astype(np.float32)
-    floor = max(_AT_THE_MEAN * float(np.linalg.norm(mean * scale)), _SHORTEST) ** 2
+    length = max(np.linalg.norm(mean), np.median(np.linalg.norm(sample, axis=1)))
+    floor = max(_AT_THE_MEAN * float(length * scale), _SHORTEST) ** 2
     low = ((mean - high) * scale).astype(np.float32)
     return Frame(high, low, scale, np.float32(min(floor, 1e38)))
 
@@ -129,11 +135,17 @@ def _sample(pool: Pool) -> np.ndarray:
 
 
 def _scale(sample: np.ndarray) -> np.float32:
-    _, exponent = np.frexp(np.median(np.abs(sample).max(axis=1)))
-    return np.float32(1 if abs(exponent) < 10 else 2.0 ** -np.clip(exponent, -120, 120))
+    typical = np.median(np.abs(sample).max(axis=1))
+    if 0 < typical < _SMALLEST_VALUE:
+        raise InputError(
+            f"The vectors' values are about {typical:.0e}, too small for float32. "
+            f"Scale them to over {_SMALLEST_VALUE:.0e}."
+        )
+    _, exponent = np.frexp(typical)
+    return np.float32(1 if abs(exponent) < 10 else 2.0 ** -min(int(exponent), 120))
 
 
-def _refuse_uneven_scale(pool: Pool, frame: Frame) -> None:
+def _refuse_uneven_scale(pool: Pool, frame: Frame) -> NoReturn:
     _, sizes = pool.map(_largest_value, None)
     octaves = np.log2(np.where(pool.usable, pool.collect(sizes), 1 / frame.scale))
     gaps = np.abs(octaves + np.log2(frame.scale))

@@ -1,7 +1,7 @@
 """The table of selection methods and of Sub-SA's settings. Imports no JAX."""
 
+import contextlib
 import dataclasses
-import math
 import numbers
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -91,18 +91,28 @@ class SelectOptions:
                     f"{name} is an option of the method subsa, not of {self.method}. "
                     "Leave it out."
                 )
-        for name, value in (("lambda1", self.lambda1), ("lambda2", self.lambda2)):
-            is_number = isinstance(value, numbers.Real) and math.isfinite(value)
-            if value is not None and not (is_number and abs(value) <= 1e100):
-                raise InputError(
-                    f"{name} must be a number between -1e100 and 1e100, not {value!r}."
-                )
+        for name in ("lambda1", "lambda2"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, _weight(name, getattr(self, name)))
+        if self.centre not in (None, True, False):
+            raise InputError(f"centre must be True or False, not {self.centre!r}.")
 
     def objective(self, share: float) -> Objective:
         """Gives Sub-SA's objective when `share` of the pool is picked in all."""
         named = SETTINGS[self.setting or "released"](share)
         given = {name: getattr(self, name) for name in Objective._fields}
         return named._replace(**{k: v for k, v in given.items() if v is not None})
+
+
+def _weight(name: str, value: object) -> float:
+    """Gives a λ as a float, of a size at which float64 can square a query."""
+    if isinstance(value, numbers.Real):
+        with contextlib.suppress(OverflowError):
+            if value == 0 or 1e-100 <= abs(float(value)) <= 1e100:
+                return float(value)
+    raise InputError(
+        f"{name} must be 0 or a number from 1e-100 to 1e100 in size, not {value!r}."
+    )
 
 
 def choice(name: str, value: str, choices: Iterable[str]) -> str:

@@ -22,6 +22,8 @@ PerRow = Sequence[Any] | np.ndarray
 # The most values in a block, and in a slab.
 _CPU_SIZES = (512 * 768, 2**25)
 _ACCELERATOR_SIZES = (2**27, 2**27)
+# Few dimensions would otherwise make blocks so long that float32 sums drift.
+_CPU_BLOCK_ROWS = 1024
 _ROW_STEP = 32  # Keeps every block a whole number of 64-byte lines.
 _CPU_KEPT_BYTES = 2**28  # Of slabs that had to be copied.
 
@@ -72,6 +74,7 @@ class Slabs:
         block, slab = _CPU_SIZES if devices.on_cpu() else _ACCELERATOR_SIZES
         step = self.num_devices
         if devices.on_cpu():
+            block = min(block, _CPU_BLOCK_ROWS * dim)
             step *= _divide_up(devices.num_lanes(), step)
         num_slabs = _divide_up(_divide_up(num_rows * dim, slab), step) * step
         if self.in_place:
