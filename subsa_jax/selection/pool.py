@@ -105,7 +105,9 @@ class Pool:
         """Brings a kernel's per-row values to the host, in row order."""
         return self._slabs.collect(values)
 
-    def map(self, kernel: Kernel, shared: Any, *per_row: PerRow) -> tuple[Any, PerRow]:
+    def map(
+        self, kernel: Kernel, shared: Any, *per_row: PerRow, large_sums: bool = False
+    ) -> tuple[Any, PerRow]:
         """Runs a kernel on every block: one pass.
 
         Args:
@@ -113,6 +115,7 @@ class Pool:
                 the end of the pool reach it with zeros in `per_row`.
             shared: Arrays that every block gets.
             *per_row: Values from `spread` or from an earlier pass.
+            large_sums: Adds sums up block by block, rather than holding a slab's.
 
         Returns:
             The kernel's sums, added over all blocks of all processes into float64
@@ -120,7 +123,12 @@ class Pool:
         """
         slabs = self._slabs
         program = _program(
-            kernel, slabs.block_rows, slabs.slab_rows, self.dim, slabs.in_place
+            kernel,
+            slabs.block_rows,
+            slabs.slab_rows,
+            self.dim,
+            slabs.in_place,
+            large_sums,
         )
 
         def run(index: int) -> Any:
@@ -176,7 +184,7 @@ class Pool:
 
 @functools.cache
 def _program(
-    kernel: Kernel, block: int, slab: int, dim: int, in_place: bool
+    kernel: Kernel, block: int, slab: int, dim: int, in_place: bool, large_sums: bool
 ) -> Callable[..., Any]:
     """Compiles a pass over one slab on each device."""
 
@@ -194,14 +202,26 @@ def _program(
         blocked = [v.reshape(-1, block, *v.shape[1:]) for v in per_row]
         indices = jnp.arange(slab // block, dtype=jnp.int32)
         with jax.default_matmul_precision("highest"):
-            sums, results = lax.map(step, (indices, blocked))
-        return (
-            jax.tree.map(lambda v: v.sum(axis=0), sums),
-            jax.tree.map(lambda v: v.reshape(slab, *v.shape[2:]), results),
-        )
+            if large_sums:
+                sums, results = _accumulate(step, (indices, blocked))
+            else:
+                sums, results = lax.map(step, (indices, blocked))
+                sums = jax.tree.map(lambda v: v.sum(axis=0), sums)
+        return sums, jax.tree.map(lambda v: v.reshape(slab, *v.shape[2:]), results)
 
     in_axes = (None if in_place else 0, 0, None, 0)
     return jax.pmap(run, in_axes=in_axes, devices=jax.local_devices())
+
+
+def _accumulate(step: Callable[[Any], Any], items: Any) -> tuple[Any, Any]:
+    """Maps `step` over items, adding its first results and stacking its second."""
+
+    def add(total: Any, item: Any) -> tuple[Any, Any]:
+        sums, results = step(item)
+        return jax.tree.map(jnp.add, total, sums), results
+
+    shapes, _ = jax.eval_shape(step, jax.tree.map(lambda v: v[0], items))
+    return lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), items)
 
 
 @functools.cache
