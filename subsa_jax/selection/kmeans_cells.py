@@ -1,0 +1,186 @@
+"""Passes that divide the pool into cells, one round each centre.
+
+A unit row u *scores* u·c - |c|²/2 on a centre c, which is highest for the nearest
+centre, and is the cosine less a half if c is a unit vector too. `kmeans` and `cover`
+both rest on these passes.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from subsa_jax.runtime import devices
+from subsa_jax.selection.cover_exact import first_true, padded
+from subsa_jax.selection.geometry import Frame, Geometry
+from subsa_jax.selection.pool import Block, PerRow, Pool
+
+# Both rows of a cell of two are equally near its mean, so rounding must not decide.
+TIE = 1e-6
+_CPU_TILE, _ACCELERATOR_TILE = 2**20, 2**26  # The most scores held at once.
+_CENTRE_STEP = 32  # Each count of centres compiles, so counts are rounded up.
+_FIXED_AT_ONCE = 4096
+_ROWS_AT_ONCE = 1024  # Made unit together, while they are in the cache.
+
+
+class Division(NamedTuple):
+    """The pool divided among centres.
+
+    Attributes:
+        labels: Each row's centre, or -1 if a fixed row is as near.
+        scores: Each row's best score, on a centre or a fixed row.
+        sums: The sum of each cell's unit vectors.
+        sizes: The rows in each cell.
+    """
+
+    labels: PerRow
+    scores: PerRow
+    sums: Float[np.ndarray, "centres dim"]
+    sizes: Float[np.ndarray, " centres"]
+
+
+class Cells:
+    """A pool, and the rows fixed as centres so far.
+
+    Attributes:
+        pool: The rows.
+        is_open: Which of this process's rows are usable and not fixed.
+        floors: Each of those rows' best score on a fixed row; infinite if unusable.
+    """
+
+    def __init__(self, pool: Pool, shape: Geometry) -> None:
+        self.pool, self._shape = pool, shape
+        self.is_open = pool.usable.copy()
+        self.floors = np.where(pool.usable, np.float32(-np.inf), np.float32(np.inf))
+        self._usable = pool.spread(pool.usable)
+
+    def units(self, rows: np.ndarray) -> Float[np.ndarray, "rows dim"]:
+        """Gathers rows as unit vectors on every process."""
+        return unit_rows(self.pool, self._shape.frame, rows)
+
+    def look_up(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Gathers some rows' entries from the values that each process has."""
+        is_own, places = self.pool.own(rows)
+        found = np.empty(len(rows), values.dtype)
+        for where, own in self.pool.hosts.gather((is_own, values[places])):
+            found[where] = own
+        return found
+
+    def fix(self, rows: np.ndarray) -> None:
+        """Makes rows centres for good. Takes a pass for every 4,096."""
+        self.is_open[self.pool.own(rows)[1]] = False
+        for start in range(0, len(rows), _FIXED_AT_ONCE):
+            division = self.divide(self.units(rows[start : start + _FIXED_AT_ONCE]))
+            self.floors = np.maximum(self.floors, self.pool.collect(division.scores))
+
+    def divide(self, centres: Float[np.ndarray, "centres dim"]) -> Division:
+        """Gives each row to its nearest centre, the first on ties. Takes a pass."""
+        count, size = len(centres), _padded_count(len(centres))
+        centres = centres.astype(np.float32)
+        offsets = padded(-0.5 * np.square(centres).sum(axis=1), -np.inf, size)
+        shared = self._shape.frame, padded(centres, 0, size), offsets
+        per_row = self._shape.inverse_lengths, self.pool.spread(self.floors)
+        (sums, sizes), values = self.pool.map(
+            _divide_block, shared, *per_row, self._usable, large_sums=True
+        )
+        labels, scores = zip(*values, strict=True)
+        return Division(labels, scores, sums[:count], sizes[:count])
+
+    def closest(
+        self, division: Division, points: Float[np.ndarray, "centres dim"]
+    ) -> tuple[Int[np.ndarray, " centres"], Float[np.ndarray, " centres"]]:
+        """Finds each cell's open row nearest a point of its own. Takes a pass.
+
+        Returns:
+            The rows, the lowest on ties and -1 for a cell with none, and their
+            scores, with the point in the row's place and the row as the centre.
+        """
+        pool, count = self.pool, len(points)
+        points = padded(points.astype(np.float32), 0, _padded_count(count))
+        per_row = self._shape.inverse_lengths, division.labels
+        _, values = pool.map(_closeness_block, (self._shape.frame, points), *per_row)
+        # Rows that cannot be picked go to a spare cell at the end.
+        labels = np.where(self.is_open, pool.collect(division.labels), -1)
+        scores = np.where(labels >= 0, pool.collect(values), -np.inf)
+        best = np.full(count + 1, -np.inf, np.float32)
+        np.maximum.at(best, labels, scores)
+        best = np.max(pool.hosts.gather(best), axis=0)
+        places = np.flatnonzero((scores >= best[labels] - TIE) & (labels >= 0))
+        rows = np.full(count, pool.num_rows)
+        np.minimum.at(rows, labels[places], places + pool.first_row)
+        rows = np.min(pool.hosts.gather(rows), axis=0)
+        return np.where(rows < pool.num_rows, rows, -1), best[:count]
+
+    def farthest(self, scores: np.ndarray, count: int, taken: np.ndarray) -> np.ndarray:
+        """Gives the open rows of lowest score, other than `taken`, lowest first."""
+        is_open = self.is_open.copy()
+        is_open[self.pool.own(taken)[1]] = False
+        places = np.flatnonzero(is_open)
+        rounded = np.round(scores[places], 5)  # Duplicates of a centre all tie.
+        order = np.argsort(rounded, kind="stable")[:count]
+        own = places[order] + self.pool.first_row, rounded[order]
+        parts = zip(*self.pool.hosts.gather(own), strict=True)
+        rows, lowest = map(np.concatenate, parts)
+        return rows[np.argsort(lowest, kind="stable")[:count]]
+
+
+def unit_rows(pool: Pool, frame: Frame, rows: np.ndarray) -> np.ndarray:
+    """Gathers rows as float32 unit vectors on every process."""
+    units = pool.take(rows, devices.aligned_empty((len(rows), pool.dim), np.float32))
+    is_plain = not frame.high.any() and frame.scale == 1
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        part = units[start : start + _ROWS_AT_ONCE]
+        if is_plain and not frame.low.any():
+            part /= np.sqrt(np.einsum("ij,ij->i", part, part))[:, None]
+        else:
+            part[:] = frame.units(part)
+    return units
+
+
+def _padded_count(count: int) -> int:
+    return -(-count // _CENTRE_STEP) * _CENTRE_STEP
+
+
+def _divide_block(
+    block: Block,
+    shared: tuple[Frame, Float[Array, "centres dim"], Float[Array, " centres"]],
+    inverse_lengths: Float[Array, " block"],
+    floors: Float[Array, " block"],
+    usable: Bool[Array, " block"],
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    frame, centres, offsets = shared
+    units = jnp.where(usable[:, None], frame.move(block) * inverse_lengths[:, None], 0)
+    size = len(centres)
+    tile = _CPU_TILE if devices.on_cpu() else _ACCELERATOR_TILE
+    num_groups = -(-size // max(tile // len(block), 8))
+    width = -(-size // num_groups)
+
+    def step(group: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        labels, best = state
+        start = jnp.minimum(group * width, size - width)  # The last group overlaps.
+        scores = units @ lax.dynamic_slice_in_dim(centres, start, width).T
+        scores += lax.dynamic_slice_in_dim(offsets, start, width)
+        top = scores.max(axis=1)
+        own = start + first_true(scores == top[:, None])
+        return jnp.where(top > best, own, labels), jnp.maximum(top, best)
+
+    nobody = jnp.full(len(block), -1, jnp.int32)
+    labels, best = lax.fori_loop(jnp.int32(0), num_groups, step, (nobody, floors))
+    labels = jnp.where(usable & (best > floors + TIE), labels, -1)
+    sums = jax.ops.segment_sum(units, labels, size)
+    sizes = jax.ops.segment_sum(jnp.ones_like(labels), labels, size)
+    return (sums, sizes), (labels, best)
+
+
+def _closeness_block(
+    block: Block,
+    shared: tuple[Frame, Float[Array, "centres dim"]],
+    inverse_lengths: Float[Array, " block"],
+    labels: Int[Array, " block"],
+) -> tuple[None, Array]:
+    frame, points = shared
+    products = (frame.move(block) * points[labels]).sum(axis=1) * inverse_lengths
+    return None, jnp.where(inverse_lengths > 0, products - 0.5, 0)
