@@ -91,7 +91,7 @@ def select(
     size = pool.num_usable
     tiles = similarities.working_bytes(size, pool.dim)
     graph = size * NUM_NEIGHBOURS * _BYTES_PER_VOTE
-    limits.check_all_pairs("fast_vote_k", pool, num_bytes=tiles + graph)
+    limits.check_all_pairs("fast_vote_k", pool, host_bytes=tiles + graph)
     units = Units(pool, centre=True)
     votes = Votes(similarities.nearest(units, NUM_NEIGHBOURS).places)
     for place in units.places(chosen):

@@ -69,7 +69,7 @@ def select(
     size = pool.num_usable
     tiles = similarities.working_bytes(size, pool.dim)
     graph = size * NUM_CASCADES * _BYTES_PER_NODE
-    limits.check_all_pairs("ideal", pool, num_bytes=tiles + graph)
+    limits.check_all_pairs("ideal", pool, host_bytes=tiles + graph)
     units = Units(pool, centre=True)
     cascades = _Cascades(similarities.nearest(units, NUM_NEIGHBOURS), options.seed)
     taken = units.places(chosen)

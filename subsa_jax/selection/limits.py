@@ -1,6 +1,6 @@
 """The refusal of pools too large for the methods that compare all pairs."""
 
-from subsa_jax.runtime import memory
+from subsa_jax.runtime import devices, memory
 from subsa_jax.runtime.errors import InputError
 from subsa_jax.selection.pool import Pool
 
@@ -8,15 +8,30 @@ MAX_ROWS = 100_000
 _REMEDY = "Use the method cover or subsa, which grow linearly with the pool."
 
 
-def check_all_pairs(method: str, pool: Pool, *, num_bytes: int) -> None:
-    """Refuses a pool over the limit, or one for which `num_bytes` is not available."""
+def check_all_pairs(
+    method: str, pool: Pool, *, host_bytes: int, device_bytes: int = 0
+) -> None:
+    """Refuses a pool over the limit, or one that needs more memory than is left.
+
+    Args:
+        method: The method's name.
+        pool: None of its rows is read.
+        host_bytes: What the method would allocate on the host.
+        device_bytes: What it would allocate on one device, which may be the host.
+    """
     size = pool.num_usable
     if size > MAX_ROWS:
         raise InputError(
             f"The method {method} takes at most {MAX_ROWS:,} rows; these {size:,} "
-            f"need {size * size:,} cosines and about {memory.describe(num_bytes)} of "
-            f"memory. {_REMEDY}"
+            f"would need {size * size:,} cosines and about "
+            f"{memory.describe(host_bytes + device_bytes)} of memory. {_REMEDY}"
         )
-    memory.require(
-        num_bytes, work=f"The method {method} on {size:,} rows", remedy=_REMEDY
-    )
+    work = f"The method {method} on {size:,} rows"
+    if devices.on_cpu():
+        host_bytes += device_bytes
+    elif 0 < (free := devices.free_bytes()) < device_bytes:
+        raise InputError(
+            f"{work} needs about {memory.describe(device_bytes)} on one device, but "
+            f"{memory.describe(free)} is available. {_REMEDY}"
+        )
+    memory.require(host_bytes, work=work, remedy=_REMEDY)

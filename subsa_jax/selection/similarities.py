@@ -6,7 +6,7 @@ alone, so the results don't depend on the number of devices.
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -78,21 +78,25 @@ def similarity(
     rows = Units(Pool(left), centre=centre)
     columns = rows if others is None else Units(Pool(right), centre=rows.origin)
     matrix = np.empty(shape, np.float32)
-    for band, panel, (tile,) in _tiles(rows, columns, None):
-        place = matrix[band, panel]
-        place[:] = tile[:, : place.shape[1]]
+
+    def keep(band: slice, panel: slice, tile: np.ndarray) -> None:
+        matrix[band, panel] = tile[:, : panel.stop - panel.start]
+
+    _visit_tiles(rows, columns, None, keep)
     return matrix
 
 
 def nearest(units: Units, count: int) -> Neighbours:
     """Finds each row's `count` nearest others, or all the others if they are fewer.
 
-    A row is left out of its own list by its place, so its copies stay in.
+    A row is left out of its own list by its place, so its copies stay in. `count`
+    is at most 256, the narrowest panel.
     """
     count = min(count, len(units) - 1)
     places = np.zeros((len(units), count), np.int32)
     cosines = np.full((len(units), count), -np.inf, np.float32)
-    for band, panel, (best, columns) in _tiles(units, units, count) if count else ():
+
+    def keep(band: slice, panel: slice, best: np.ndarray, columns: np.ndarray) -> None:
         columns = columns + panel.start
         if panel.start:
             best = np.hstack([cosines[band], best])
@@ -101,13 +105,16 @@ def nearest(units: Units, count: int) -> Neighbours:
             order = np.argsort(-best, axis=1, kind="stable")[:, :count]
             best, columns = (np.take_along_axis(v, order, 1) for v in (best, columns))
         cosines[band], places[band] = best, columns
+
+    if count:
+        _visit_tiles(units, units, count, keep)
     return Neighbours(places, cosines)
 
 
 def working_bytes(num_columns: int, dim: int) -> int:
     """Estimates the host memory that the tiles in flight take."""
     height, width = _tile_shape(num_columns, dim)
-    num_tiles = (devices.num_lanes() + 1) * jax.local_device_count()
+    num_tiles = devices.num_lanes() * jax.local_device_count()
     return 4 * (2 * width * dim + num_tiles * height * (2 * width + dim))
 
 
@@ -119,22 +126,27 @@ def _tile_shape(num_columns: int, dim: int) -> tuple[int, int]:
     return min(height, most), -(-num_steps // num_panels) * _STEP
 
 
-def _tiles(
-    rows: Units, columns: Units, count: int | None
-) -> Iterator[tuple[slice, slice, list[np.ndarray]]]:
-    """Yields each band and panel with `_program`'s results for the band's rows."""
+def _visit_tiles(
+    rows: Units, columns: Units, count: int | None, keep: Callable[..., None]
+) -> None:
+    """Calls `keep(band, panel, *results)` with each of `_program`'s results.
+
+    It is called on the thread that made the tile, so that tiles never pile up. Bands
+    come in any order, but each panel is finished before the next.
+    """
     height, width = _tile_shape(len(columns), rows.dim)
     num_devices = jax.local_device_count()
     step = height * num_devices
 
-    def run(panel: slice, placed: Array, start: int) -> tuple[slice, slice, list[Any]]:
+    def run(panel: slice, placed: Array, start: int) -> int:
         band = slice(start, min(start + step, len(rows)))
         bands = rows.read(start, step).reshape(num_devices, height, -1)
         firsts = np.arange(start, start + step, height, dtype=np.int32) - panel.start
         size = np.int32(panel.stop - panel.start)
         results = _program(count)(devices.shard(list(bands)), placed, firsts, size)
         joined = (np.asarray(part).reshape(step, -1) for part in results)
-        return band, panel, [part[: band.stop - start] for part in joined]
+        keep(band, panel, *(part[: band.stop - start] for part in joined))
+        return (band.stop - start) * int(size)
 
     total = len(rows) * len(columns)
     with progress_bar("Comparing", total=total, unit="pair") as bar:
@@ -142,9 +154,8 @@ def _tiles(
             panel = slice(first, min(first + width, len(columns)))
             placed = devices.replicate(columns.read(first, width))
             work = functools.partial(run, panel, placed)
-            for tile in devices.run_all(work, range(0, len(rows), step)):
-                yield tile
-                bar.update((tile[0].stop - tile[0].start) * (panel.stop - first))
+            for num_pairs in devices.run_all(work, range(0, len(rows), step)):
+                bar.update(num_pairs)
 
 
 @functools.cache
