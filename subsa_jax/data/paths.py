@@ -20,9 +20,10 @@ def matching_files(pattern: str) -> list[Path]:
     matches = map(Path, glob.glob(name, recursive=True))  # noqa: PTH207
     # Excel keeps a lock file, ~$name.xlsx, beside an open workbook.
     found = {m for m in matches if m.is_file() and not m.name.startswith("~$")}
-    return sorted(found, key=_natural_order)
+    return sorted(found, key=natural_order)
 
 
-def _natural_order(path: Path) -> tuple[list[int | str], str]:
+def natural_order(path: Path | str) -> tuple[list[int | str], str]:
+    """Gives a sort key that reads runs of digits as numbers."""
     pieces = re.split(r"([0-9]+)", str(path))
     return [int(p) if i % 2 else p for i, p in enumerate(pieces)], str(path)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from subsa_jax.data.formats import columns, files, hugging_face
@@ -13,7 +13,7 @@ from subsa_jax.data.formats.plain import open_plain
 from subsa_jax.data.paths import is_glob, matching_files
 from subsa_jax.runtime.errors import InputError, first_line
 
-__all__ = ["Record", "Table", "TableOptions", "open_table"]
+__all__ = ["Record", "Table", "TableOptions", "open_files", "open_table"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Table:
 
     def parts(self) -> list["Table"]:
         """Gives a table for each file of a glob; in order, they make up this one."""
-        if len(self._readers) == 1:
+        if len(self._readers) != len(self.files):
             return [self]
         return [
             Table(str(path), self.options, (path,), self.text_columns, (reader,))
@@ -86,9 +86,17 @@ def open_table(source: str, options: TableOptions = TableOptions()) -> Table:  #
         readers = {source: hugging_face.open_saved(path, options)}
         paths = sorted(file for file in path.rglob("*") if file.is_file())
     elif paths:
-        readers = {str(file): _open_file(file, options) for file in paths}
+        return open_files(source, paths, options)
     else:
         readers = {source: hugging_face.open_hub(source, options)}
+    text_columns = _text_columns(readers, options)
+    return Table(source, options, tuple(paths), text_columns, tuple(readers.values()))
+
+
+def open_files(source: str, paths: Sequence[Path], options: TableOptions) -> Table:
+    """Opens the given files, which `source` named, as one table."""
+    _check_options(options)
+    readers = {str(file): _open_file(file, options) for file in paths}
     text_columns = _text_columns(readers, options)
     return Table(source, options, tuple(paths), text_columns, tuple(readers.values()))
 

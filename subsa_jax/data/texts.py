@@ -1,22 +1,20 @@
-"""The text of each record, its identity, and which records are worth picking."""
+"""The text of each record, and its identity."""
 
 import hashlib
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Iterator
+from typing import Any
 
 from subsa_jax.data.formats.cells import as_text
-from subsa_jax.data.tables import Table
+from subsa_jax.data.tables import Record, Table
 from subsa_jax.runtime.errors import InputError
 
 Text = str | tuple[str, ...]
 
 MAX_TEXT_CHARACTERS = 1_000_000
-_DIGEST_BYTES = 10
+DIGEST_BYTES = 10
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _INVISIBLE_CATEGORIES = frozenset({"Cc", "Cf", "Zl", "Zp", "Zs"})
 # Fillers and variation selectors: letters, marks or symbols that show nothing.
@@ -31,11 +29,15 @@ def texts(table: Table) -> Iterator[Text]:
     Raises:
         InputError: If a cell is nested, or longer than `MAX_TEXT_CHARACTERS`.
     """
-    names = table.text_columns
     for part in table.parts():
         for row, record in enumerate(part.records()):
-            cells = [_text(record.get(name), part, row, name) for name in names]
-            yield cells[0] if len(cells) == 1 else tuple(cells)
+            yield text_of(record, part, row)
+
+
+def text_of(record: Record, table: Table, row: int) -> Text:
+    """Gives the text of the record that is a table's `row`."""
+    cells = [_text(record.get(name), table, row, name) for name in table.text_columns]
+    return cells[0] if len(cells) == 1 else tuple(cells)
 
 
 def _text(cell: Any, table: Table, row: int, name: str) -> str:
@@ -88,46 +90,15 @@ def row_id(text: Text) -> str:
     join the parts with a line feed; take the 10-byte BLAKE2b digest of the UTF-8.
     The leading "r" stops spreadsheets from reading the digits as a number.
     """
-    return "r" + _digest(text).hex()
+    return "r" + digest(text).hex()
 
 
-def _digest(text: Text) -> bytes:
+def digest(text: Text) -> bytes:
+    """Gives the bytes that `row_id` spells."""
     parts = (text,) if isinstance(text, str) else text
     # No part holds a line feed once its white space is collapsed.
     joined = "\n".join(
         [" ".join(unicodedata.normalize("NFC", part).split()) for part in parts]
     )
     encoded = encodable(joined).encode()
-    return hashlib.blake2b(encoded, digest_size=_DIGEST_BYTES).digest()
-
-
-class Census(NamedTuple):
-    """Which records may be picked.
-
-    Attributes:
-        usable: A boolean for each record: not blank, and first with its `row_id`.
-        num_blank: Records with no visible text.
-        num_repeated: Records that are not blank and repeat an earlier one.
-    """
-
-    usable: np.ndarray
-    num_blank: int
-    num_repeated: int
-
-
-def census(texts: Iterable[Text]) -> Census:
-    """Finds blank and repeated texts in one pass, with about 30 bytes a record."""
-    digests, filled = bytearray(), bytearray()
-    for text in texts:
-        is_filled = not is_blank(text)
-        filled.append(is_filled)
-        if is_filled:
-            digests += _digest(text)
-    keys = np.frombuffer(digests, dtype=f"S{_DIGEST_BYTES}")
-    order = np.argsort(keys, kind="stable")  # Equal texts stay in file order.
-    keys = keys[order]
-    is_first = np.ones(len(keys), dtype=bool)
-    is_first[order[1:]] = keys[1:] != keys[:-1]
-    usable = np.frombuffer(filled, dtype=bool).copy()
-    usable[usable.copy()] = is_first
-    return Census(usable, len(usable) - len(keys), len(keys) - int(is_first.sum()))
+    return hashlib.blake2b(encoded, digest_size=DIGEST_BYTES).digest()

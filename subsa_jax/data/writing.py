@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from subsa_jax.data import locations
 from subsa_jax.data.formats import cells, files
 from subsa_jax.data.formats.base import Record
 from subsa_jax.data.formats.columns import fold
@@ -18,10 +19,10 @@ from subsa_jax.runtime.errors import InputError
 _TEXT_FORMATS = ("csv", "tsv", "json", "jsonl")
 
 
-def check_table_output(path: Path, *, inputs: Iterable[Path] = ()) -> None:
+def check_table_output(name: str, *, inputs: Iterable[str] = ()) -> None:
     """Refuses, before any long work, a table that could not be written."""
-    outputs.check_writable(path, inputs=inputs)
-    _output_format(path)
+    locations.check_output(name, inputs=inputs)
+    _output_format(Path(name))
 
 
 def write_table(path: Path | None, records: Sequence[Record]) -> None:

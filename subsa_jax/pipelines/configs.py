@@ -57,7 +57,7 @@ class SelectConfig:
     cache_dir: str = dataclasses.field(default_factory=default_cache_dir)
     selection: SelectOptions = SelectOptions()
     table: TableOptions = TableOptions()
-    encoding: EncodeOptions = EncodeOptions()
+    encoder: EncodeOptions = EncodeOptions()
     hosts: HostOptions = HostOptions()
 
     def __post_init__(self) -> None:
@@ -65,7 +65,7 @@ class SelectConfig:
             raise InputError("Say how many rows to pick, as in --budget=100.")
         check_count("--budget", self.budget, least=1)
         _refuse_empty(self, "input", "embeddings")
-        if self.embeddings and self.encoding != EncodeOptions():
+        if self.embeddings and self.encoder != EncodeOptions():
             raise InputError(
                 "--model, --dtype and --shard_rows say how to embed, but --embeddings "
                 "gives the vectors. Leave out one or the other."
@@ -92,7 +92,7 @@ class EmbedConfig:
     output: str = ""
     cache_dir: str = dataclasses.field(default_factory=default_cache_dir)
     table: TableOptions = TableOptions()
-    encoding: EncodeOptions = EncodeOptions()
+    encoder: EncodeOptions = EncodeOptions()
     hosts: HostOptions = HostOptions()
 
     def __post_init__(self) -> None:

@@ -63,12 +63,13 @@ class SelectOptions:
     """How to select. The last four options are Sub-SA's alone.
 
     Attributes:
-        method: A key of `METHODS`.
+        method: How to choose.
         seed: The seed of methods that draw at random.
-        setting: A key of `SETTINGS`; "released" if unset.
-        lambda1: Overrides the setting's.
-        lambda2: Overrides the setting's.
-        centre: Overrides the setting's.
+        setting: Sub-SA's form: released (its authors' code; the default), paper or
+            mean_matching.
+        lambda1: Sub-SA's weight of similarity to the pool, instead of the setting's.
+        lambda2: Its weight of similarity among the picks, instead of the setting's.
+        centre: Whether it subtracts the pool's mean, instead of the setting's choice.
     """
 
     method: str = "subsa"

@@ -3,11 +3,9 @@
 import hashlib
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from subsa_jax.data.tables import TableOptions, open_table
-from subsa_jax.data.texts import census, is_blank, row_id, texts
+from subsa_jax.data.texts import is_blank, row_id, texts
 from subsa_jax.runtime.errors import InputError
 
 
@@ -72,15 +70,3 @@ def test_row_id_ignores_only_spacing_and_composition():
     assert row_id("\ud83d") == row_id("\ufffd")
     distinct = ["a b", "A b", ("a", "b"), ("b", "a"), ("a b", ""), ("", "a b")]
     assert len(set(map(row_id, distinct))) == len(distinct)
-
-
-@settings(derandomize=True, database=None, deadline=None, max_examples=60)
-@given(st.lists(st.text("ab \n", max_size=3), max_size=40))
-def test_census_matches_a_plain_count(pool):
-    words = [text.split() for text in pool]
-    usable = [bool(text) and text not in words[:i] for i, text in enumerate(words)]
-    result = census(iter(pool))
-    assert result.usable.dtype == bool
-    assert result.usable.tolist() == usable
-    assert result.num_blank == words.count([])
-    assert result.num_repeated == len(pool) - sum(usable) - words.count([])

@@ -149,13 +149,13 @@ def test_stdout_is_utf8_csv_with_the_union_of_columns(monkeypatch):
 
 
 def test_check_table_output(tmp_path):
-    check_table_output(tmp_path / "a.JSONL.gz")
+    check_table_output(f"{tmp_path}/a.JSONL.gz")
     for name in ("a", "a.txt", "a.xls", "a.gz", "a.xlsx.gz"):
         with pytest.raises(InputError, match=r"End its name with \.csv"):
-            check_table_output(tmp_path / name)
+            check_table_output(f"{tmp_path}/{name}")
     (tmp_path / "a.csv").touch()
     with pytest.raises(InputError, match="also an input"):
-        check_table_output(tmp_path / "a.csv", inputs=[tmp_path / "a.csv"])
+        check_table_output(f"{tmp_path}/a.csv", inputs=[f"{tmp_path}/./a.csv"])
 
 
 def test_our_columns_give_way():

@@ -1,0 +1,117 @@
+"""Reads the rows of earlier rounds, and what identifies each of them."""
+
+import contextlib
+import hashlib
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from subsa_jax.data import locations
+from subsa_jax.data.formats.cells import as_text
+from subsa_jax.data.formats.columns import fold
+from subsa_jax.data.shares import Share, open_share
+from subsa_jax.data.tables import Record, TableOptions
+from subsa_jax.data.texts import DIGEST_BYTES, Text, is_blank
+from subsa_jax.runtime.errors import InputError
+from subsa_jax.runtime.hosts import Hosts
+
+MAX_EARLIER_PICKS = 1_000_000
+_ROW_ID = re.compile(rf"[rv][0-9a-f]{{{2 * DIGEST_BYTES}}}")
+
+
+class EarlierPick(NamedTuple):
+    """A record of an earlier round. Any of its three marks may be missing.
+
+    Attributes:
+        where: Its file and place, for messages.
+        text: Its text.
+        row_id: Its `row_id` cell.
+        row: Its `row` cell.
+    """
+
+    where: str
+    text: Text | None
+    row_id: str
+    row: int | None
+
+
+def vector_id(vector: np.ndarray) -> str:
+    """Names a row that has no text, by its float32 values. Must never change."""
+    data = vector.astype("<f4").tobytes()
+    return "v" + hashlib.blake2b(data, digest_size=DIGEST_BYTES).hexdigest()
+
+
+def read_earlier_picks(
+    sources: Iterable[str], text_columns: tuple[str, ...]
+) -> tuple[list[EarlierPick], list[str]]:
+    """Reads tables of picks, and lists their files.
+
+    Args:
+        sources: Files or globs, or several of them joined by commas.
+        text_columns: The pool's text columns; none if it has only vectors.
+    """
+    picks: list[EarlierPick] = []
+    files: list[str] = []
+    for given in filter(None, sources):
+        for source in [given] if locations.matching(given) else given.split(","):
+            try:
+                files += _read_into(picks, source.strip(), text_columns)
+            except InputError as error:
+                # The table flags that a reader would advise apply to --input alone.
+                sentences = re.split(r"(?<=\.) (?=[A-Z])", str(error))
+                fault = [s for s in sentences[1:] if " --" not in s]
+                if len(fault) < len(sentences) - 1:
+                    fault.append("Give a UTF-8 table with the columns of our output.")
+                message = " ".join(["--labelled:", sentences[0], *fault])
+                raise InputError(message) from error
+    return picks, files
+
+
+def _read_into(
+    picks: list[EarlierPick], source: str, text_columns: tuple[str, ...]
+) -> tuple[str, ...]:
+    """Reads a table by the first of our marks for which it has a column."""
+    marks = [text_columns, ("row_id",), ("row",)] if text_columns else [("row",)]
+    errors = []
+    with contextlib.ExitStack() as stack:
+        for columns in marks:
+            opened = open_share(source, TableOptions(text_columns=columns), Hosts())
+            try:
+                share = stack.enter_context(opened)
+                break
+            except InputError as error:
+                errors.append(error)
+        else:
+            raise errors[0]
+        found = _picks(share, source, has_texts=columns == text_columns)
+        picks += itertools.islice(found, MAX_EARLIER_PICKS + 1)
+    if len(picks) > MAX_EARLIER_PICKS:
+        raise InputError(
+            f"{source} passes the limit of {MAX_EARLIER_PICKS:,} earlier picks. "
+            "Give only the labelled rows."
+        )
+    return share.files
+
+
+def _picks(share: Share, source: str, *, has_texts: bool) -> Iterator[EarlierPick]:
+    for place, (record, text) in enumerate(
+        zip(share.records(), share.texts(), strict=True)
+    ):
+        row_id, row = _our_cell(record, "row_id").lower(), _our_cell(record, "row")
+        number = re.fullmatch(r"([0-9]{1,18})(\.0*)?", row)  # pandas may add ".0".
+        if any(as_text(cell).strip() for cell in record.values()):
+            yield EarlierPick(
+                f"{source}, row {place} (from 0)",
+                text if has_texts and not is_blank(text) else None,
+                row_id if _ROW_ID.fullmatch(row_id) else "",
+                int(number[1]) if number else None,
+            )
+
+
+def _our_cell(record: Record, name: str) -> str:
+    """Finds our column, which took a prefix if the user had one by its name."""
+    ours = [key for key in record if re.fullmatch(f"(subsa_)*{name}", fold(key))]
+    return as_text(record[max(ours, key=len)]).strip() if ours else ""

@@ -1,0 +1,278 @@
+"""`subsa select`: a table, embeddings or both in; the rows worth labelling out."""
+
+import contextlib
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from subsa_jax.data import locations, writing
+from subsa_jax.data.census import Census
+from subsa_jax.data.earlier_picks import read_earlier_picks, vector_id
+from subsa_jax.data.embedding_files import EmbeddingFiles
+from subsa_jax.data.manifest import Manifest
+from subsa_jax.data.sample import SAMPLE
+from subsa_jax.data.shares import Share, open_share
+from subsa_jax.data.tables import Record
+from subsa_jax.data.texts import Text, digest, row_id
+from subsa_jax.data.vectors import Vectors, as_vectors
+from subsa_jax.pipelines import rounds, shards, summary
+from subsa_jax.pipelines.configs import SelectConfig
+from subsa_jax.runtime import devices
+from subsa_jax.runtime.errors import InputError
+from subsa_jax.runtime.hosts import Hosts
+from subsa_jax.runtime.progress import Stopwatch
+from subsa_jax.runtime.provenance import provenance
+from subsa_jax.selection.api import Selection, select_from
+from subsa_jax.selection.coverage import compare_with_random
+from subsa_jax.selection.methods import check_budget, check_hosts
+from subsa_jax.selection.pool import Pool
+
+RUN_FORMAT, RUN_VERSION = "subsa-select-run", 1
+
+
+def select_rows(config: SelectConfig, hosts: Hosts) -> str:
+    """Picks rows and writes them, with a record of the run beside a named output.
+
+    Returns:
+        A summary for the user.
+    """
+    check_hosts(config.selection.method, hosts.count)
+    with contextlib.ExitStack() as stack:
+        return _Run(config, hosts, stack).select()
+
+
+class _Run:
+    """The stages of one selection. Whatever can be refused is refused early."""
+
+    def __init__(
+        self, config: SelectConfig, hosts: Hosts, stack: contextlib.ExitStack
+    ) -> None:
+        self.config, self.hosts, self.stack = config, hosts, stack
+        self.budget = config.budget or 0
+        self.source = config.input or ("" if config.embeddings else str(SAMPLE))
+        self.watch = Stopwatch()
+        self.lines: list[str] = []
+        self.share: Share | None = None
+        self.census: Census | None = None
+        self.manifest: Manifest | None = None
+
+    def select(self) -> str:
+        config, hosts = self.config, self.hosts
+        with self.watch.stage("read"):
+            stored, matches = self._read()
+            if stored:
+                vectors = self._stored_vectors(stored)
+        if not stored:
+            with self.watch.stage("embed"):
+                vectors = self._embedded_vectors()
+        with self.watch.stage("select"):
+            pool, chosen = self._pool(vectors, matches)
+            picks = select_from(pool, self.budget, config.selection, chosen)
+        with self.watch.stage("coverage"):
+            rows = np.concatenate([chosen, picks.indices])
+            coverage = compare_with_random(pool, rows, seed=config.selection.seed)
+        with self.watch.stage("write"):
+            records = self._records(pool, picks)
+            figures = {"num_earlier": len(chosen), "coverage": coverage._asdict()}
+            hosts.on_first(lambda: self._write(records, figures))
+        more = f", after {len(chosen):,} earlier ones," if len(chosen) else ""
+        return "\n".join(
+            [
+                *self.lines,
+                f"Picked {self.budget:,} rows{more} with {config.selection.method} on "
+                f"{devices.describe()}{f': {config.output}' if config.output else '.'}",
+                summary.timings(self.watch),
+                *summary.coverage_lines(coverage, config.selection.method),
+            ]
+        )
+
+    def _read(self) -> tuple[EmbeddingFiles | None, rounds.Matches]:
+        config, hosts, stored = self.config, self.hosts, None
+        if self.source:
+            opened = open_share(self.source, config.table, hosts)
+            self.share = self.stack.enter_context(opened)
+        if pattern := config.embeddings:
+            stored = hosts.on_first(lambda: EmbeddingFiles(pattern))
+        columns = self.share.text_columns if self.share else ()
+        earlier, inputs = hosts.on_first(
+            lambda: read_earlier_picks(config.labelled, columns)
+        )
+        inputs += self.share.files if self.share else ()
+        inputs += [*stored.files, stored.manifest_name] if stored else []
+        hosts.on_first(lambda: self._check_outputs(inputs))
+
+        if not self.share:
+            return stored, rounds.match(earlier, None, hosts)
+        census = shards.count_texts(self.share, self.source, config.encoder, hosts)
+        self.census, matches = census, rounds.match(earlier, census, hosts)
+        self.lines.append(
+            summary.rows_read(census, config.input or "the built-in sample")
+        )
+        num_closed = {
+            "blank": census.num_blank,
+            "repeated": census.num_repeated,
+            "already labelled": len(np.unique(matches.rows)),
+        }
+        why = ", ".join(f"{n:,} {kind}" for kind, n in num_closed.items() if n)
+        check_budget(
+            self.budget,
+            census.num_rows - sum(num_closed.values()),
+            f" (of {census.num_rows:,}: {why})" if why else "",
+        )
+        return stored, matches
+
+    def _check_outputs(self, inputs: list[str]) -> None:
+        if output := self.config.output:
+            writing.check_table_output(output, inputs=filter(None, inputs))
+            locations.check_output(_run_record(output))
+
+    def _stored_vectors(self, stored: EmbeddingFiles) -> Vectors:
+        census, pattern = self.census, self.config.embeddings
+        self.manifest = manifest = stored.manifest
+        if census is None:
+            self.lines.append(f"Read {stored.num_rows:,} vectors of {pattern}.")
+            own = self.hosts.share(stored.num_rows)
+        elif stored.num_rows != census.num_rows:
+            raise InputError(
+                f"{pattern} holds {stored.num_rows:,} vectors, but {self.source} has "
+                f"{census.num_rows:,} records. Give one for each record, blank and "
+                "repeated ones too, as `subsa embed` does."
+            )
+        elif manifest and manifest.fingerprint != census.fingerprint:
+            raise InputError(
+                f"{pattern} was made from other texts than {self.source} now holds "
+                f"({', '.join(manifest.text_columns)} in {manifest.source}). Run "
+                f"`subsa embed` again, or delete {stored.manifest_name} to use it as "
+                "it is."
+            )
+        else:
+            own = range(census.first_row, census.first_row + len(census.keys))
+        return self.hosts.together(lambda: stored.open(own))
+
+    def _embedded_vectors(self) -> Vectors:
+        assert self.share and self.census
+        config, hosts = self.config, self.hosts
+        made = shards.Shards(
+            self.share, self.source, self.census, config.encoder, hosts
+        )
+        if config.cache_dir:
+            is_local = self.share.files and not locations.is_url(self.source)
+            where = str(Path(self.source).absolute()) if is_local else self.source
+            name = shards.cache_name(where, config.table, config.encoder, hosts.count)
+            folder = str(Path(locations.local_name(config.cache_dir), name))
+            hosts.together(lambda: _make_cache(folder))
+        else:
+            folder = self.stack.enter_context(tempfile.TemporaryDirectory())
+        made.write(folder)
+        self.manifest = made.manifest
+        self.lines.append(made.describe())
+        own = as_vectors([Path(folder, n) for n in made.own]) if made.own else None
+        dim = max(hosts.gather(own.dim if own else 0))
+        return own or as_vectors(np.empty((0, dim), config.encoder.dtype))
+
+    def _pool(self, vectors: Vectors, matches: rounds.Matches) -> tuple[Pool, Any]:
+        """Builds the pool, and lists its rows that were picked before."""
+        hosts, usable = self.hosts, self.census.usable if self.census else None
+        absent, num_lost = matches.absent_texts, matches.num_unknown
+        if self.config.embeddings:  # Their model may be one that we cannot run.
+            absent, num_lost = [], num_lost + len(absent)
+        if absent:
+            extra = hosts.on_first(lambda: self._embed(absent).astype(vectors.dtype))
+            if usable is not None and hosts.index == hosts.count - 1:
+                names = [*vectors.names, "the --labelled rows"]
+                vectors = Vectors([*vectors.parts, extra], names)
+                usable = np.append(usable, np.ones(len(absent), bool))
+            self.lines.append(
+                f"{len(absent):,} --labelled rows are not in the table; they count as "
+                "picks all the same."
+            )
+        if num_lost:
+            self.lines.append(
+                f"Ignored {num_lost:,} --labelled rows that are not in the table."
+            )
+        pool = Pool(vectors, usable, hosts)
+        appended = np.arange(pool.num_rows - len(absent), pool.num_rows)
+        numbered = rounds.numbered_rows(matches.numbered, pool)
+        return pool, np.unique(np.concatenate([matches.rows, numbered, appended]))
+
+    def _embed(self, texts: list[Text]) -> np.ndarray:
+        from subsa_jax.models.sentence import load_encoder
+
+        return load_encoder(self.config.encoder.model).encode(texts)
+
+    def _records(self, pool: Pool, picks: Selection) -> list[Record]:
+        """Gives the picked rows in pick order, with our columns."""
+        rows = picks.indices.tolist()
+        if self.share:
+            own = self.hosts.together(lambda: self._fetch(picks.indices))
+            found = {
+                row: v for part in self.hosts.gather(own) for row, v in part.items()
+            }
+            records, ids = zip(*(found[row] for row in rows), strict=True)
+        else:
+            records = ({},) * len(rows)
+            ids = tuple(map(vector_id, pool.take(picks.indices)))
+        ranks = range(1, len(rows) + 1)
+        ours = {"row": rows, "row_id": ids, "rank": ranks, "gain": picks.gains.tolist()}
+        extended, renames = writing.add_columns(records, ours)
+        for wanted, name in renames.items():
+            self.lines.append(f"The table has its own {wanted!r}, so ours is {name!r}.")
+        self.lines += summary.formula_lines(self.config.output, records)
+        return extended
+
+    def _fetch(self, rows: np.ndarray) -> dict[int, tuple[Record, str]]:
+        """Reads this process's picked records again, since none was kept."""
+        assert self.share and self.census
+        first, keys = self.census.first_row, self.census.keys
+        places = {int(row) - first for row in rows if 0 <= row - first < len(keys)}
+        found = {
+            first + place: (record, row_id(text))
+            for place, record, text in self.share.records_at(places)
+            if digest(text) == keys[place : place + 1].tobytes()
+        }
+        if len(found) < len(places):
+            raise shards.changed_while_read(self.source)
+        return found
+
+    def _write(self, records: list[Record], figures: dict[str, Any]) -> None:
+        if not self.config.output:
+            writing.write_table(None, records)
+            return
+        census, manifest = self.census, self.manifest
+        record = {
+            "format": RUN_FORMAT,
+            "version": RUN_VERSION,
+            **provenance(self.config),
+            "model": manifest
+            and {"name": manifest.model, "revision": manifest.revision},
+            "table": census
+            and {
+                name: getattr(census, name)
+                for name in ("num_rows", "num_blank", "num_repeated", "fingerprint")
+            },
+            "devices": devices.describe(),
+            "seconds": self.watch.seconds,
+            **figures,
+        }
+        # The record lands only if the picks have.
+        with locations.writing(_run_record(self.config.output)) as file:
+            file.write(json.dumps(record, indent=2).encode() + b"\n")
+            with locations.staged(self.config.output) as path:
+                writing.write_table(path, records)
+
+
+def _run_record(output: str) -> str:
+    return f"{output}.run.json"
+
+
+def _make_cache(folder: str) -> None:
+    try:
+        locations.make_folder(folder)
+    except InputError as error:
+        raise InputError(
+            f"Embeddings cannot be kept in {folder}. Choose another --cache_dir, or "
+            "give it empty to keep none."
+        ) from error

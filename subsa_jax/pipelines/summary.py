@@ -1,0 +1,56 @@
+"""The few lines that end a run."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from subsa_jax.data.census import Census
+from subsa_jax.data.formats.files import format_of
+from subsa_jax.data.tables import Record
+from subsa_jax.runtime.progress import Stopwatch
+
+if TYPE_CHECKING:
+    from subsa_jax.selection.coverage import Coverage
+
+_FORMULA = re.compile(r"\s*(=|@|[+-](?![\d.,]*$))")
+
+
+def rows_read(census: Census, name: str) -> str:
+    """Says how many rows were read, and how many were skipped and why."""
+    return (
+        f"Read {census.num_rows:,} rows of {name}; skipped {census.num_blank:,} blank "
+        f"and {census.num_repeated:,} repeated."
+    )
+
+
+def timings(watch: Stopwatch) -> str:
+    """Lists the time of each stage."""
+    stages = (f"{name} {seconds:.2f} s" for name, seconds in watch.seconds.items())
+    return f"Time: {', '.join(stages)}."
+
+
+def coverage_lines(coverage: "Coverage", method: str) -> list[str]:
+    """Sets the picks' coverage beside chance, and says what to do if it is worse."""
+    lines = [
+        f"Coverage: {coverage.picks:.3f}, beside {coverage.random:.3f} for random "
+        f"picks (mean cosine of {coverage.num_rows:,} rows to their nearest pick)."
+    ]
+    is_worse = round(coverage.picks, 3) < round(coverage.random, 3)
+    if is_worse and method not in ("cover", "random"):
+        lines.append(
+            "These picks cover the pool worse than chance; try --method=cover."
+        )
+    return lines
+
+
+def formula_lines(output: str, records: Iterable[Record]) -> list[str]:
+    """Warns of cells that we leave as they are, but a spreadsheet would run."""
+    cells = (cell for record in records for cell in record.values())
+    count = sum(isinstance(cell, str) and bool(_FORMULA.match(cell)) for cell in cells)
+    if not count or (output and format_of(Path(output)) not in ("csv", "tsv")):
+        return []
+    return [
+        f"A spreadsheet may read {count:,} of the picks' cells as formulas. To open "
+        "them in one, write .xlsx, where text stays text."
+    ]

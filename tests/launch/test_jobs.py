@@ -1,0 +1,105 @@
+"""Jobs of real processes, joined on loopback."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import subsa_jax
+from subsa_jax.data.sample import SAMPLE
+from tests.tables import column, save
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture
+def start(tmp_path, monkeypatch, cache):
+    monkeypatch.chdir(tmp_path)
+    started = []
+
+    def run(count, typed):
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        command = [sys.executable, "-m", "launch.main", *typed.split()]
+        command += [f"--coordinator_address={address}", f"--num_processes={count}"]
+        env = {"PYTHONPATH": str(ROOT), "XDG_CACHE_HOME": str(cache)}
+        for index in range(count):
+            with Path(f"{index}.log").open("w") as log:
+                process = subprocess.Popen(
+                    [*command, f"--process_id={index}"],
+                    env=os.environ | env | {"JAX_PLATFORMS": "cpu"},
+                    stdout=subprocess.DEVNULL,
+                    stderr=log,
+                )
+            started.append(process)
+        return started[-count:]
+
+    yield run
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+def statuses(processes):
+    return [process.wait(timeout=240) for process in processes]
+
+
+def logs():
+    return [path.read_text() for path in sorted(Path().glob("?.log"))]
+
+
+@pytest.mark.parametrize(
+    ("method", "sizes"),
+    [("subsa", (4500, 0, 1501)), ("cover", (7, 4)), ("kmeans", (11, 0))],
+)
+def test_uneven_and_empty_shards_give_one_processs_picks(start, method, sizes):
+    vectors = np.random.default_rng(0).normal(0.3, size=(sum(sizes), 24)).astype("f4")
+    for index, rows in enumerate(
+        np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
+    ):
+        save(f"t-{index}.csv", [f"text {row}" for row in rows])
+        np.save(f"v-{index}.npy", vectors[rows])
+    typed = f"select --input=t-*.csv --embeddings=file://{Path.cwd()}/v-*.npy"
+    job = start(len(sizes), f"{typed} --method={method} --budget=5 --output=p.csv")
+    assert not any(statuses(job)), logs()
+    expected = subsa_jax.select(vectors, 5, method).indices
+    assert column("p.csv", "text") == [f"text {row}" for row in expected]
+    assert sum("Picked 5 rows" in log for log in logs()) == 1
+
+
+def test_one_processs_bad_row_stops_them_all(start):
+    np.save("v.npy", np.where(np.arange(10)[:, None] == 8, np.nan, np.eye(10)))
+    job = start(2, "select --embeddings=v.npy --budget=2 --output=p.csv")
+    assert statuses(job) == [1, 1]
+    for log in logs():
+        assert "Error: Row 8 (from 0) of v.npy holds NaN" in log
+        assert "Traceback" not in log
+    assert not Path("p.csv").exists()
+
+
+def test_a_killed_process_ends_the_job_and_a_rerun_resumes(start):
+    texts = column(SAMPLE, "text")
+    save("t.csv", texts)
+    typed = "embed --input=t.csv --output=v.npy --shard_rows=4 --host_timeout=20"
+    first, second = start(2, typed)
+    while not list(Path().glob(".v.npy.shards/00001-*.npy")):
+        assert second.poll() is None, logs()
+        time.sleep(0.01)
+    second.kill()
+    assert first.wait(timeout=60) != 0
+    assert not Path("v.npy").exists()
+
+    assert not any(statuses(start(2, typed))), logs()
+    assert "reused" in logs()[0]
+    np.testing.assert_allclose(np.load("v.npy"), subsa_jax.embed(texts), atol=1e-5)

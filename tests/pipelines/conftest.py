@@ -1,0 +1,49 @@
+import csv
+
+import numpy as np
+import pytest
+
+from subsa_jax.data.sample import SAMPLE
+from subsa_jax.pipelines.configs import EmbedConfig, SelectConfig
+from subsa_jax.pipelines.embed import embed_table
+from subsa_jax.pipelines.select import select_rows
+from subsa_jax.runtime import flags
+from subsa_jax.runtime.hosts import Hosts
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_of_its_own(tmp_path, monkeypatch):
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def select():
+    def run(typed, hosts=None):
+        config = flags.parse(SelectConfig, typed.split(), {})
+        return select_rows(config, hosts or Hosts())
+
+    return run
+
+
+@pytest.fixture
+def embed():
+    def run(typed, hosts=None):
+        config = flags.parse(EmbedConfig, typed.split(), {})
+        return embed_table(config, hosts or Hosts())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def messages():
+    with SAMPLE.open(newline="", encoding="utf-8") as file:
+        return [row["text"] for row in csv.DictReader(file)][::8]
+
+
+@pytest.fixture
+def vectors(messages):
+    values = np.random.default_rng(0).normal(0.3, size=(len(messages), 16))
+    np.save("v.npy", values.astype(np.float32))
+    return np.load("v.npy")
