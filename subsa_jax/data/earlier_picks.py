@@ -56,9 +56,9 @@ def read_earlier_picks(
     picks: list[EarlierPick] = []
     files: list[str] = []
     for given in filter(None, sources):
-        for source in [given] if locations.matching(given) else given.split(","):
+        for source in _expanded(given):
             try:
-                files += _read_into(picks, source.strip(), text_columns)
+                files += _read_into(picks, source, text_columns)
             except InputError as error:
                 # The table flags that a reader would advise apply to --input alone.
                 sentences = re.split(r"(?<=\.) (?=[A-Z])", str(error))
@@ -68,6 +68,14 @@ def read_earlier_picks(
                 message = " ".join(["--labelled:", sentences[0], *fault])
                 raise InputError(message) from error
     return picks, files
+
+
+def _expanded(given: str) -> list[str]:
+    """Lists files one by one, since each round may have kept other columns."""
+    names = [name.strip() for name in given.split(",")]
+    return locations.matching(given) or [
+        file for name in names for file in locations.matching(name) or [name]
+    ]
 
 
 def _read_into(

@@ -183,7 +183,7 @@ BOTH = "--input=t.csv --embeddings=v.npy --budget=3"
         ("--input=t.csv --budget=43", "only 42 rows can be picked. Ask for 42"),
         ("--input=t.csv --budget=1 --labelled=t.csv", "42 already labelled"),
         ("--input=t.csv --budget=1 --text_columns=body", "are 'id', 'text'"),
-        ("--input=t.csv --budget=1 --model=./nowhere", "is not a folder"),
+        ("--input=t.csv --budget=1 --model=./nowhere", "'./nowhere' does not exist"),
         ("--input=t.csv --budget=1 --cache_dir=t.csv", "another --cache_dir"),
         ("--input=empty.csv --budget=1", "empty.csv has no rows"),
         (

@@ -1,0 +1,31 @@
+PYTHON ?= python3
+DEMO := .venv
+TEST := .venv-test
+# Only the tests use torch: they compare our models with Hugging Face's.
+TORCH ?= torch==2.13.0
+
+.PHONY: demo test lint clean
+
+demo: $(DEMO)/installed
+	$(DEMO)/bin/subsa select --preset=demo
+
+test: $(TEST)/installed
+	$(TEST)/bin/pytest -q
+
+lint: $(TEST)/installed
+	$(TEST)/bin/ruff check .
+	$(TEST)/bin/ruff format --check .
+	$(TEST)/bin/mypy
+
+clean:
+	rm -rf $(DEMO) $(TEST) build dist *.egg-info
+
+$(DEMO)/installed: pyproject.toml setup.py
+	$(PYTHON) -m venv $(DEMO)
+	$(DEMO)/bin/pip install -q --disable-pip-version-check -e .
+	touch $@
+
+$(TEST)/installed: pyproject.toml setup.py
+	$(PYTHON) -m venv $(TEST)
+	$(TEST)/bin/pip install -q --disable-pip-version-check "$(TORCH)" -e ".[test]"
+	touch $@

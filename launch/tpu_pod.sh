@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# NOT RUN: written from JAX's and gcloud's documentation, and never tried on a TPU.
+#
+# Embeds a table and selects from it on every worker of a Cloud TPU pod slice.
+#
+#   TPU=my-slice ZONE=us-central2-b PACKAGE=git+https://HOST/subsa-jax.git \
+#   INPUT='gs://bucket/texts/part-*.parquet' WORK=gs://bucket/run launch/tpu_pod.sh
+#
+# The workers need Python 3.11 or later as $PYTHON. Give at least one input file a
+# worker. If the slice is pre-empted, run this again: embedding resumes.
+set -euo pipefail
+
+on_every_worker() {
+  gcloud compute tpus tpu-vm ssh "${TPU:?}" --zone="${ZONE:?}" --worker=all \
+    --command="$(printf '%q ' "$@")"
+}
+
+on_every_worker "${PYTHON:-python3.11}" -m venv subsa-env
+on_every_worker subsa-env/bin/pip install "subsa-jax[tpu] @ ${PACKAGE:?}" gcsfs
+
+on_every_worker subsa-env/bin/subsa embed --cluster=tpu \
+  --input="${INPUT:?}" --output="${WORK:?}/vectors" --dtype=float16
+on_every_worker subsa-env/bin/subsa select --cluster=tpu \
+  --input="$INPUT" --embeddings="$WORK/vectors" \
+  --method="${METHOD:-cover}" --budget="${BUDGET:-1000}" --output="$WORK/picks.csv"
