@@ -1,0 +1,140 @@
+"""Embeddings from arrays and `.npy` files."""
+
+import errno
+import itertools
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from subsa_jax.data.vectors import MAX_DIM, MAX_ROWS, Vectors, as_vectors
+from subsa_jax.runtime.errors import InputError
+
+MATRIX = np.arange(24, dtype=np.float32).reshape(8, 3)
+
+
+def split_vectors():
+    return Vectors(np.split(MATRIX, [0, 3, 3, 4, 8]), list("abcdef"))
+
+
+def refusal(source):
+    with pytest.raises(InputError) as caught:
+        as_vectors(source)
+    assert "\n" not in str(caught.value)
+    return str(caught.value)
+
+
+def test_every_range_of_rows():
+    vectors = split_vectors()
+    for start, stop in itertools.combinations_with_replacement(range(9), 2):
+        expected, view = MATRIX[start:stop], vectors.between(start, stop)
+        spans = np.vstack([MATRIX[:0], *vectors.spans(start, stop)])
+        np.testing.assert_array_equal(spans, expected)
+        assert (view.num_rows, view.dim) == expected.shape
+        backwards = np.arange(view.num_rows)[::-1]
+        np.testing.assert_array_equal(view.take(backwards), expected[::-1])
+        names = [vectors.locate(row) for row in range(start, stop)]
+        assert [view.locate(row) for row in range(view.num_rows)] == names
+
+
+def test_rows_are_named_within_their_own_file():
+    vectors = split_vectors()
+    assert vectors.locate(0) == "Row 0 (from 0) of b"
+    assert vectors.locate(3) == "Row 0 (from 0) of d"
+    assert vectors.between(5, 8).between(1, 3).locate(1) == "Row 3 (from 0) of e"
+
+
+@pytest.mark.parametrize(
+    ("types", "expected"),
+    [("f2 f2", "f2"), ("f2 f4", "f4"), (">f2 >f2", "f4"), ("f8 i4", "f4")],
+)
+def test_only_half_floats_stay_as_they_are(types, expected):
+    vectors = Vectors([MATRIX.astype(dtype) for dtype in types.split()], ["a", "b"])
+    assert vectors.dtype == expected
+    taken = vectors.take(np.array([9, 2]))
+    assert taken.dtype == np.float32
+    np.testing.assert_array_equal(taken, MATRIX[[1, 2]])
+
+
+@pytest.mark.parametrize("layout", ["plain", "fortran", "unaligned", "file"])
+def test_taking_rows_copies_no_others(layout, tmp_path):
+    matrix = np.ones((4096, 256), np.float32)
+    np.save(tmp_path / "a.npy", matrix)
+    source = {
+        "plain": matrix,
+        "fortran": matrix.T,
+        "unaligned": np.frombuffer(b"x" + matrix.tobytes(), "f4", -1, 1).reshape(-1, 8),
+        "file": tmp_path / "a.npy",
+    }[layout]
+    tracemalloc.start()
+    try:
+        as_vectors(source).take(np.array([5, 1]))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < matrix.nbytes / 2
+
+
+def test_globs_count_naturally_and_lists_keep_their_order(tmp_path):
+    np.save(tmp_path / "part-2.npy", MATRIX[:3])
+    np.save(tmp_path / "part-10.npy", MATRIX[3:])
+    rows = np.arange(8)
+    np.testing.assert_array_equal(as_vectors(tmp_path / "*.npy").take(rows), MATRIX)
+    listed = as_vectors([tmp_path / "part-10.npy", str(tmp_path / "part-2.npy")])
+    np.testing.assert_array_equal(listed.take(rows), np.roll(MATRIX, 5, axis=0))
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (np.ones(3), "(rows, dimensions) for the vectors, not (3,)"),
+        (np.ones((2, 3, 4)), "not (2, 3, 4)"),
+        (np.ones((2, 0)), "not (2, 0)"),
+        ([], "not (0,)"),
+        ([[1, 2], [3]], "no matrix of numbers"),
+        (np.ones((2, 2), complex), "real numbers in the vectors, not complex128"),
+        (None, "real numbers"),
+        (["two\nlines", "of text"], "texts must be embedded first"),
+        (np.broadcast_to(1.0, (2, MAX_DIM + 1)), "over the limit of 65,536"),
+        (np.broadcast_to(1.0, (MAX_ROWS + 1, 1)), "over the limit of 2,147,483,647"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_is_no_matrix(source, message):
+    assert message in refusal(source)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: b"",
+        lambda data: data[:40],
+        lambda data: data[:-1],
+        lambda data: b"1,2,3\n4,5,6\n",
+        lambda data: data.replace(b"}", b" "),
+        lambda data: data.replace(b"'<f4'", b"'|O' "),
+    ],
+    ids=["empty", "cut header", "cut rows", "text", "open header", "objects"],
+)
+def test_damaged_files(tmp_path, damage):
+    path = tmp_path / "a.npy"
+    np.save(path, MATRIX)
+    path.write_bytes(damage(path.read_bytes()))
+    assert f"{path} is not a whole .npy file" in refusal(path)
+
+
+def test_missing_and_mismatched_files(tmp_path):
+    assert "There is no embedding file" in refusal(tmp_path / "*.npy")
+    np.save(tmp_path / "a.npy", MATRIX)
+    np.save(tmp_path / "b.npy", MATRIX.T)
+    message = refusal(tmp_path / "*.npy")
+    assert f"b.npy has 8 dimensions but {tmp_path / 'a.npy'} has 3" in message
+
+
+def test_too_many_open_files(tmp_path, monkeypatch):
+    def fail(*_, **__):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    np.save(tmp_path / "a.npy", MATRIX)
+    monkeypatch.setattr(np.lib.format, "open_memmap", fail)
+    assert "ulimit -n" in refusal(tmp_path / "a.npy")
