@@ -47,14 +47,15 @@ class Hosts:
         if self.count == 1:
             return [value]
         # As bytes, float64 and int64 arrive whole although JAX computes in 32 bits.
-        body = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        body = pickle.dumps((self.index, value), pickle.HIGHEST_PROTOCOL)
         message = len(body).to_bytes(_SIZE_BYTES) + body
         parts = self._exchange(message[:_FIRST_BYTES], _FIRST_BYTES)
         longest = _SIZE_BYTES + max(int.from_bytes(p[:_SIZE_BYTES]) for p in parts)
         if longest > _FIRST_BYTES:
             # Each size compiles, so only powers of two are sent.
             parts = self._exchange(message, 1 << (longest - 1).bit_length())
-        return [pickle.loads(part[_SIZE_BYTES:].data) for part in parts]
+        values = dict(pickle.loads(part[_SIZE_BYTES:].data) for part in parts)
+        return [values[index] for index in range(self.count)]
 
     def sum(self, array: Any) -> Any:
         """Adds up every process's array, in the same order everywhere."""

@@ -1,0 +1,1 @@
+"""Retrieval, prompt packing, scoring, generation and the endpoint client."""
