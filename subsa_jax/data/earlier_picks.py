@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from subsa_jax.data import locations
 from subsa_jax.data.formats.cells import as_text
 from subsa_jax.data.formats.columns import fold
+from subsa_jax.data.labelled import blaming_labelled, each_table
 from subsa_jax.data.shares import Share, open_share
 from subsa_jax.data.tables import Record, TableOptions
 from subsa_jax.data.texts import DIGEST_BYTES, Text, is_blank
@@ -45,50 +45,34 @@ def vector_id(vector: np.ndarray) -> str:
 
 
 def read_earlier_picks(
-    sources: Iterable[str], text_columns: tuple[str, ...]
+    sources: Iterable[str], text_columns: tuple[str, ...], encoding: str
 ) -> tuple[list[EarlierPick], list[str]]:
     """Reads tables of picks, and lists their files.
 
     Args:
         sources: Files or globs, or several of them joined by commas.
         text_columns: The pool's text columns; none if it has only vectors.
+        encoding: That of the tables which are text files.
     """
     picks: list[EarlierPick] = []
     files: list[str] = []
-    for given in filter(None, sources):
-        for source in _expanded(given):
-            try:
-                files += _read_into(picks, source, text_columns)
-            except InputError as error:
-                # The table flags that a reader would advise apply to --input alone.
-                sentences = re.split(r"(?<=\.) (?=[A-Z])", str(error))
-                fault = [s for s in sentences[1:] if " --" not in s]
-                if len(fault) < len(sentences) - 1:
-                    fault.append("Give a UTF-8 table with the columns of our output.")
-                message = " ".join(["--labelled:", sentences[0], *fault])
-                raise InputError(message) from error
+    for source in each_table(sources):
+        with blaming_labelled():
+            files += _read_into(picks, source, text_columns, encoding)
     return picks, files
 
 
-def _expanded(given: str) -> list[str]:
-    """Lists files one by one, since each round may have kept other columns."""
-    names = [name.strip() for name in given.split(",")]
-    return locations.matching(given) or [
-        file for name in names for file in locations.matching(name) or [name]
-    ]
-
-
 def _read_into(
-    picks: list[EarlierPick], source: str, text_columns: tuple[str, ...]
+    picks: list[EarlierPick], source: str, text_columns: tuple[str, ...], encoding: str
 ) -> tuple[str, ...]:
     """Reads a table by the first of our marks for which it has a column."""
     marks = [text_columns, ("row_id",), ("row",)] if text_columns else [("row",)]
     errors = []
     with contextlib.ExitStack() as stack:
         for columns in marks:
-            opened = open_share(source, TableOptions(text_columns=columns), Hosts())
+            options = TableOptions(text_columns=columns, encoding=encoding)
             try:
-                share = stack.enter_context(opened)
+                share = stack.enter_context(open_share(source, options, Hosts()))
                 break
             except InputError as error:
                 errors.append(error)

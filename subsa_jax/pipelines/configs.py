@@ -43,6 +43,7 @@ class SelectConfig:
             folder from `subsa embed`. Without it the texts are embedded.
         labelled: Rows picked in earlier rounds, which count as picks and are not
             picked again. A table or a glob; may be given several times.
+        labelled_encoding: The encoding of those tables.
         output: The table of picks, in the format of its extension. Without it, CSV
             on standard output.
         cache_dir: Where embeddings and compiled programs are kept for later runs;
@@ -53,6 +54,7 @@ class SelectConfig:
     input: str | None = None
     embeddings: str | None = None
     labelled: tuple[str, ...] = dataclasses.field(default=(), metadata=REPEATABLE)
+    labelled_encoding: str = "utf-8"
     output: str = ""
     cache_dir: str = dataclasses.field(default_factory=default_cache_dir)
     selection: SelectOptions = SelectOptions()

@@ -98,7 +98,9 @@ class _Run:
             stored = hosts.on_first(lambda: EmbeddingFiles(pattern))
         columns = self.share.text_columns if self.share else ()
         earlier, inputs = hosts.on_first(
-            lambda: read_earlier_picks(config.labelled, columns)
+            lambda: read_earlier_picks(
+                config.labelled, columns, config.labelled_encoding
+            )
         )
         inputs += self.share.files if self.share else ()
         inputs += [*stored.files, stored.manifest_name] if stored else []

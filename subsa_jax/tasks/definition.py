@@ -1,0 +1,85 @@
+"""Task files: a task's columns, and the words in which a model is asked about it."""
+
+import dataclasses
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from subsa_jax.data.locations import local_name
+from subsa_jax.runtime.errors import InputError, first_line
+
+VERSION = 1
+_KINDS: dict[str, Any] = {
+    "version": int,
+    "text_columns": list,
+    "prompt": {
+        "instruction": str,
+        "template": str,
+        "separator": str,
+        "scoring": str,
+        "label_words": dict,
+    },
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Task:
+    """What a task file says. Whatever it leaves out has the command's default.
+
+    Attributes:
+        text_columns: The columns that hold the text.
+        instruction: What opens each prompt.
+        template: How a text and its label are written.
+        separator: What stands between examples.
+        scoring: Whether a label scores the "sum" or the "mean" over its tokens.
+        label_words: For each label in the tables, what the model calls it.
+    """
+
+    text_columns: tuple[str, ...] = ()
+    instruction: str | None = None
+    template: str | None = None
+    separator: str = "\n\n"
+    scoring: str = "sum"
+    label_words: dict[str, str] = dataclasses.field(default_factory=dict)
+
+
+def read_task(name: str, shipped: Path) -> tuple[Task, Path]:
+    """Reads the task of this name in the folder `shipped`, or else a TOML file."""
+    known = {file.stem: file for file in sorted(shipped.glob("*.toml"))}
+    path = known.get(name.lower().replace("-", "")) or Path(local_name(name))
+    try:
+        fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(
+            f"Cannot read --task={name}: {first_line(error)}. Give a TOML file, or "
+            f"one of {', '.join(known)}."
+        ) from error
+    except ValueError as error:
+        raise InputError(f"{path} is not UTF-8 TOML: {first_line(error)}.") from error
+    if fields.get("version") != VERSION:
+        raise InputError(
+            f"{path} must begin with `version = {VERSION}`, the only version that "
+            "this release reads."
+        )
+    _check(fields, _KINDS, path)
+    columns = tuple(fields.get("text_columns", ()))
+    return Task(text_columns=columns, **fields.get("prompt", {})), path
+
+
+def _check(fields: dict[str, Any], kinds: dict[str, Any], path: Path) -> None:
+    for key, value in fields.items():
+        if key not in kinds:
+            raise InputError(
+                f"{path} has the unknown key {key!r}. Use {', '.join(kinds)} there."
+            )
+        is_section = isinstance(kinds[key], dict)
+        kind = dict if is_section else kinds[key]
+        items = list(value.values()) if isinstance(value, dict) else value
+        is_right = isinstance(value, kind) and (
+            is_section or kind is int or all(isinstance(item, str) for item in items)
+        )
+        if not is_right:
+            wanted = {str: "a string", list: "a list of strings"}.get(kind, "a table")
+            raise InputError(f"In {path}, {key} must be {wanted}, with text in quotes.")
+        if is_section:
+            _check(value, kinds[key], path)

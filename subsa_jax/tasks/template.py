@@ -1,0 +1,62 @@
+"""How a text and its label are written in a prompt."""
+
+import re
+from collections.abc import Sequence
+
+from subsa_jax.data.formats.columns import fold
+from subsa_jax.data.texts import Text
+from subsa_jax.runtime.errors import InputError
+
+_FIELD = re.compile(r"\{([^{}\n\"]+)\}")
+
+
+class Template:
+    """A pattern such as "Text: {text}\\nLabel: {label}", cut where the label starts.
+
+    A field is a text column's name or its place from 1; `{text}` is any lone column.
+    Each is filled once, so braces in a user's text stay text.
+    """
+
+    def __init__(self, pattern: str | None, columns: Sequence[str]) -> None:
+        if pattern is None:
+            pattern = _default_pattern(len(columns))
+        head, _, self._ending = pattern.partition("{label}")
+        # Tokenizers join white space to the word after it, so it goes with the label.
+        self._head = re.sub(r"\n\s*\Z", "", head)
+        self._gap = head[len(self._head) :]
+        if not self._gap:
+            self._head = head.rstrip()
+            is_spaced = self._head != head or head.endswith((":", ".", "?", "!", "}"))
+            self._gap = " " if is_spaced else ""
+
+        self._places = {"text": 0} if len(columns) == 1 else {}
+        self._places |= {str(place + 1): place for place in range(len(columns))}
+        self._places |= {fold(name): place for place, name in enumerate(columns)}
+        used = {self._places.get(fold(name)) for name in _FIELD.findall(self._head)}
+        if used != set(range(len(columns))) or _FIELD.search(self._ending):
+            fields = " ".join(f"{{{name}}}" for name in columns)
+            raise InputError(
+                f"The template {pattern!r} must have the fields {fields}, then "
+                "{label}, and no others."
+            )
+
+    def question(self, text: Text) -> str:
+        """Writes a text up to where its label goes."""
+        parts = [one_line(p) for p in ((text,) if isinstance(text, str) else text)]
+        return _FIELD.sub(lambda field: parts[self._places[fold(field[1])]], self._head)
+
+    def answer(self, word: str) -> str:
+        """Writes what follows a question."""
+        return f"{self._gap}{one_line(word)}{self._ending}"
+
+
+def one_line(text: str) -> str:
+    """Joins lines with a space, so that no text can pass for further examples."""
+    return " ".join(filter(None, map(str.strip, text.splitlines())))
+
+
+def _default_pattern(num_columns: int) -> str:
+    if num_columns == 1:
+        return "Text: {text}\nLabel: {label}"
+    lines = [f"Text {place}: {{{place}}}\n" for place in range(1, num_columns + 1)]
+    return "".join(lines) + "Label: {label}"
