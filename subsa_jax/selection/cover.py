@@ -10,14 +10,12 @@ gets, for each round of picks:
 4. The greedy among the picks alone, to put them in order and measure their gains.
 """
 
-import jax
 import numpy as np
 from jaxtyping import Float, Int
 
 from subsa_jax.runtime.progress import progress_bar
-from subsa_jax.selection import cover_exact, cover_sample, geometry
-from subsa_jax.selection.cover_exact import padded
-from subsa_jax.selection.kmeans_cells import TIE, Cells, Division
+from subsa_jax.selection import cover_exact, cover_few, cover_sample, geometry
+from subsa_jax.selection.kmeans_cells import TIE, Cells
 from subsa_jax.selection.methods import SelectOptions
 from subsa_jax.selection.pool import Pool
 
@@ -64,46 +62,42 @@ def select(
 
 def _pick(cells: Cells, count: int, generator: np.random.Generator) -> np.ndarray:
     """Makes one round of picks, in no particular order."""
-    pool = cells.pool
-    sample = pool.sample(generator, _sample_size(pool))
-    weight = pool.num_usable / len(sample)
-    is_open = cells.look_up(cells.is_open, sample)
-    wanted = min(count - (count // _RESERVE if weight > 1 else 0), int(is_open.sum()))
-    units, nearest = cells.units(sample), _nearest(cells, cells.floors, sample)
-    rng = np.random.default_rng(generator.integers(2**63))
-    picks = sample[
-        pool.hosts.on_first(
-            lambda: cover_sample.greedy(units, nearest, is_open, wanted, weight, rng)
-        )
-    ]
-    scores = cells.floors
-    if wanted:
-        picks, division = _to_medoids(cells, picks)
-        scores = pool.collect(division.scores)
-    if len(picks) < count:
-        more = _for_the_worst(cells, picks, scores, count - len(picks), generator)
-        picks = np.concatenate([picks, more])
-    if len(picks) < count:
-        picks = np.concatenate(
-            [picks, cells.farthest(scores, count - len(picks), picks)]
-        )
+    picks, scores = _from_sample(cells, count, generator), cells.floors
+    if len(picks):
+        picks, scores = _to_medoids(cells, picks)
+    if missing := count - len(picks):
+        picks = np.append(picks, _for_the_worst(cells, picks, scores, missing, generator))
+    if missing := count - len(picks):  # So few rows are open that samples miss them.
+        picks = np.append(picks, cells.farthest(scores, missing, picks))
     return picks
 
 
-def _sample_size(pool: Pool) -> int:
-    return min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // pool.dim, _EXACT_ROWS))
+def _from_sample(
+    cells: Cells, count: int, generator: np.random.Generator
+) -> np.ndarray:
+    """Runs the greedy on a sample, leaving some picks unmade if it is only a part."""
+    pool = cells.pool
+    sample, seed = _sample(pool, generator), int(generator.integers(2**63))
+    weight = pool.num_usable / len(sample)
+    is_open = cells.look_up(cells.is_open, sample)
+    count = min(count - (count // _RESERVE if weight > 1 else 0), int(is_open.sum()))
+    units, nearest = cells.units(sample), _nearest(cells, cells.floors, sample)
+    places = pool.hosts.on_first(
+        lambda: cover_sample.greedy(
+            units, nearest, is_open, count, weight=weight, seed=seed
+        )
+    )
+    return sample[places]
 
 
-def _nearest(cells: Cells, scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Turns some rows' scores into cosines to their nearest picks."""
-    return np.maximum(cells.look_up(scores, rows) + 0.5, -1)
-
-
-def _to_medoids(cells: Cells, picks: np.ndarray) -> tuple[np.ndarray, Division]:
-    """Moves picks to their cells' medoids, and gives the cells of the last step.
+def _to_medoids(cells: Cells, picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Moves picks to their cells' medoids.
 
     A row's summed cosine to a cell is its product with the cell's sum, so the
     medoid is the row nearest the cell's mean.
+
+    Returns:
+        The picks, and this process's rows' scores before the last move.
     """
     pool = cells.pool
     for _ in range(min(_MAX_STEPS, 1 + _STEP_ROWS // pool.num_usable)):
@@ -116,56 +110,48 @@ def _to_medoids(cells: Cells, picks: np.ndarray) -> tuple[np.ndarray, Division]:
         picks = np.where(moves, rows, picks)
         if not moves.any():
             break
-    return picks, division
+    return picks, pool.collect(division.scores)
 
 
-def _for_the_worst(cells, picks, scores, count, generator):
+def _for_the_worst(
+    cells: Cells,
+    picks: np.ndarray,
+    scores: np.ndarray,
+    count: int,
+    generator: np.random.Generator,
+) -> np.ndarray:
+    """Makes up to `count` more picks, for the rows of a wide sample served worst."""
     pool = cells.pool
-    screened = pool.sample(generator, _SCREENED_ROWS)
-    screened = screened[
-        cells.look_up(cells.is_open, screened) & ~np.isin(screened, picks)
-    ]
-    order = np.argsort(cells.look_up(scores, screened), kind="stable")
-    tail = screened[order[:_TAIL_ROWS]]
-    if not len(tail):
-        return tail
+    rows = pool.sample(generator, _SCREENED_ROWS)
+    rows = rows[cells.look_up(cells.is_open, rows) & ~np.isin(rows, picks)]
+    # Every process sorts the same gathered values, so they agree.
+    tail = rows[np.argsort(cells.look_up(scores, rows), kind="stable")[:_TAIL_ROWS]]
     units, nearest = cells.units(tail), _nearest(cells, scores, tail)
-    weights = padded((1 / (np.arange(len(tail)) + TAILW)).astype(np.float32))
-
-    def run():
-        rows = padded(units)
-        table = cover_exact.cosines(rows, rows * weights[:, None])
-        start = padded(nearest * weights[: len(tail)], np.inf)
-        is_open = padded(np.ones(len(tail), bool))
-        return cover_exact.lazy_greedy(
-            table,
-            start,
-            is_open,
-            min(count, len(tail)),
-            own_weight=len(screened) / pool.num_usable,
-        )[0]
-
-    return tail[pool.hosts.on_first(run)]
-
-
-TAILW = 128
+    count = min(count, len(tail))
+    return tail[
+        pool.hosts.on_first(lambda: cover_few.for_the_worst(units, nearest, count))
+    ]
 
 
 def _ordered(
     cells: Cells, picks: np.ndarray, generator: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Runs the greedy among the picks, on a sample that had no part in making them."""
+    """Orders picks on a fresh sample, since the one that made them flatters them."""
     pool, picks = cells.pool, np.sort(picks)
-    sample = pool.sample(generator, _sample_size(pool))
+    sample = _sample(pool, generator)
     candidates, units = cells.units(picks), cells.units(sample)
     nearest = _nearest(cells, cells.floors, sample)
-
-    def run() -> tuple[np.ndarray, np.ndarray]:
-        table = cover_exact.cosines(padded(candidates), padded(units))
-        is_open = padded(np.ones(len(picks), bool))
-        return cover_exact.lazy_greedy(
-            table, padded(nearest, np.inf), is_open, len(picks)
-        )
-
-    places, gains = pool.hosts.on_first(run)
+    places, gains = pool.hosts.on_first(
+        lambda: cover_few.in_order(candidates, units, nearest)
+    )
     return picks[places], gains * (pool.num_usable / len(sample))
+
+
+def _sample(pool: Pool, generator: np.random.Generator) -> np.ndarray:
+    size = min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // pool.dim, _EXACT_ROWS))
+    return pool.sample(generator, size)
+
+
+def _nearest(cells: Cells, scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Turns some rows' scores into cosines to their nearest picks."""
+    return np.maximum(cells.look_up(scores, rows) + 0.5, -1)

@@ -19,12 +19,13 @@ from subsa_jax.runtime import devices
 # Two rows that serve only each other tie exactly, so rounding must not decide.
 _TIE = 1e-6
 _ROW_STEP = 256  # Each size compiles, so tables are padded to a multiple of this.
+_CPU_BATCH = 32  # Rows scored at once.
 
 
 class _State(NamedTuple):
     nearest: Float[Array, " rows"]  # Each row's similarity to its nearest pick.
     bounds: Float[Array, " candidates"]  # -inf once taken.
-    is_fresh: Bool[Array, " candidates"]  # Whether the bound is the gain itself.
+    leader: Int[Array, ""]  # The lowest of the rows that tie for the best bound.
     places: Int[Array, " candidates"]
     gains: Float[Array, " candidates"]
     count: Int[Array, ""]
@@ -45,12 +46,15 @@ def greedy(
     Returns:
         The new picks' places in `units`, in order, and what each added to F.
     """
-    is_chosen = np.zeros(len(units), bool)
-    is_chosen[np.asarray(chosen, np.int64)] = True
+    chosen = np.asarray(chosen, np.int32)
+    is_open = padded(np.ones(len(units), bool))
+    is_open[chosen] = False
     rows = jax.device_put(padded(units))
     table = cosines(rows, rows)
-    nearest = _nearest(table, padded(is_chosen), len(units))
-    return lazy_greedy(table, nearest, padded(~is_chosen), budget)
+    nearest = padded(np.full(len(units), -1, np.float32), np.inf)
+    if len(chosen):
+        nearest = _nearest(table, nearest, padded(chosen, 0, len(rows)), len(chosen))
+    return lazy_greedy(table, nearest, is_open, budget)
 
 
 def memory_bytes(num_rows: int, dim: int) -> int:
@@ -91,8 +95,6 @@ def lazy_greedy(
     nearest: Float[np.ndarray | Array, " rows"],
     is_open: Bool[np.ndarray, " candidates"],
     budget: int,
-    *,
-    own_weight: float = 1.0,
 ) -> tuple[Int[np.ndarray, " budget"], Float[np.ndarray, " budget"]]:
     """Runs the greedy on a table of similarities.
 
@@ -101,82 +103,54 @@ def lazy_greedy(
         nearest: Each row's similarity to earlier picks; infinite for padding.
         is_open: Which candidates may be picked.
         budget: How many to pick.
-        own_weight: The weight of a candidate's gain on the row of its own number.
 
     Returns:
         The places of the picks among the candidates, in order, and their gains.
     """
-    batch = 16 if devices.on_cpu() else _ROW_STEP
-    done = _lazy_greedy(table, nearest, is_open, budget, 1.0 - own_weight, batch)
+    batch = _CPU_BATCH if devices.on_cpu() else _ROW_STEP
+    bounds = np.where(is_open, np.float32(np.inf), np.float32(-np.inf))
+    done = _lazy_greedy(table, nearest, bounds, np.int32(budget), batch)
     places, gains = (np.asarray(values)[:budget] for values in done)
     return places.astype(np.int64), gains.astype(np.float64)
 
 
 @jax.jit
 def _nearest(
-    table: Float[Array, "size size"], is_chosen: Bool[Array, " size"], num_rows: int
+    table: Float[Array, "size size"], start: Array, chosen: Array, count: int
 ) -> Float[Array, " size"]:
-    places = jnp.flatnonzero(is_chosen, size=len(table))
-    start = jnp.where(jnp.arange(len(table)) < num_rows, -1.0, jnp.inf)
     return lax.fori_loop(
-        0, is_chosen.sum(), lambda i, best: jnp.maximum(best, table[places[i]]), start
+        0, count, lambda i, best: jnp.maximum(best, table[chosen[i]]), start
     )
 
 
 @functools.partial(jax.jit, static_argnames="batch")
 def _lazy_greedy(
-    table: Array,
-    nearest: Array,
-    is_open: Array,
-    budget: int,
-    discount: float,
-    batch: int,
+    table: Array, nearest: Array, bounds: Array, budget: Array, batch: int
 ) -> tuple[Array, Array]:
-    def read(values: Array) -> Array:
+    def read(places: Array) -> Array:
+        values = table.at[places].get(mode="promise_in_bounds")
         is_coded = table.dtype == jnp.uint8
         return -jnp.square(values.astype(jnp.float32)) if is_coded else values
 
-    def leaders(state: _State) -> tuple[Array, Array]:
-        """Gives the lowest row that ties for the best bound, and if it is proved."""
-        place = first_true(state.bounds >= state.bounds.max() - _TIE)
-        return place, state.is_fresh[place]
-
-    def rescore(state: _State) -> _State:
-        stale = jnp.where(state.is_fresh, -jnp.inf, state.bounds)
-        bounds, places = lax.top_k(stale, batch)
-        gains = jnp.maximum(read(table[places]) - state.nearest, 0).sum(axis=1)
-        own = jnp.maximum(read(table[places, places]) - state.nearest[places], 0)
-        gains = jnp.where(bounds > -jnp.inf, gains - discount * own, jnp.inf)
-        return state._replace(
-            bounds=state.bounds.at[places].min(gains),
-            is_fresh=state.is_fresh.at[places].set(True),
-        )
-
-    def is_unsettled(state: _State) -> Array:
-        stale = jnp.where(state.is_fresh, -jnp.inf, state.bounds).max()
-        fresh = jnp.where(state.is_fresh, state.bounds, -jnp.inf).max()
-        return (stale > fresh) | ~leaders(state)[1]
-
-    def pick(state: _State) -> _State:
-        state = lax.while_loop(is_unsettled, rescore, state)
-        place = leaders(state)[0]
+    def step(state: _State) -> _State:
+        """Scores the leading rows again, and picks if they still lead."""
+        places = jnp.append(lax.top_k(state.bounds, batch - 1)[1], state.leader)
+        gains = jnp.maximum(read(places) - state.nearest, 0).sum(axis=1)
+        bounds = state.bounds.at[places].min(gains)
+        best = bounds.max()
+        leader = first_true(bounds >= best - _TIE)
+        is_proved = (bounds[places] == best).any() & (places == leader).any()
+        gain = bounds[leader]
         return _State(
-            nearest=jnp.maximum(state.nearest, read(table[place])),
-            bounds=state.bounds.at[place].set(-jnp.inf),
-            is_fresh=state.bounds <= 0,  # A gain of nothing can fall no further.
-            places=state.places.at[state.count].set(place),
-            gains=state.gains.at[state.count].set(state.bounds[place]),
-            count=state.count + 1,
+            jnp.maximum(state.nearest, jnp.where(is_proved, read(leader), -jnp.inf)),
+            bounds.at[leader].set(jnp.where(is_proved, -jnp.inf, gain)),
+            leader,
+            state.places.at[state.count].set(leader),
+            state.gains.at[state.count].set(gain),
+            state.count + is_proved,
         )
 
-    size = len(table)
-    start = _State(
-        nearest.astype(jnp.float32),
-        jnp.where(is_open, jnp.inf, -jnp.inf).astype(jnp.float32),
-        jnp.zeros(size, bool),
-        jnp.zeros(size, jnp.int32),
-        jnp.zeros(size, jnp.float32),
-        jnp.int32(0),
-    )
-    done = lax.while_loop(lambda state: state.count < budget, pick, start)
+    zero, zeros = jnp.int32(0), jnp.zeros_like(bounds)
+    start = _State(nearest, bounds, zero, zeros.astype(jnp.int32), zeros, zero)
+    done = lax.while_loop(lambda state: state.count < budget, step, start)
     return done.places, done.gains

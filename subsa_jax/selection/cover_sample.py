@@ -1,68 +1,105 @@
-"""The greedy for facility location on up to some twenty thousand rows, a byte a pair.
+"""Facility location's greedy on some twenty thousand rows, at a byte a pair.
 
-A byte holds the distance of two rows, sqrt(1 - cos), on a scale that ends at a
-*horizon*: about as far as any row will be from its pick. Coding the root keeps
-precision among close rows, where most gains are made.
+A byte holds the root of a pair's *gap*, 1 - cos, on a scale that ends at the widest
+gap that matters. Coding the root keeps precision among close rows.
 """
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jaxtyping import Array, Float, Int, UInt8
+from jaxtyping import Array, Bool, Float, Int, UInt8
 
 from subsa_jax.runtime import devices
-from subsa_jax.selection import cover_exact
-from subsa_jax.selection.cover_exact import padded
+from subsa_jax.selection.cover_exact import cosines, lazy_greedy, padded
 
-_TILE = 1024
-_LAST_CODE = 255
-RANK = 2
-SHARE = 1.0
+_CPU_TILE, _ACCELERATOR_TILE = 512, 2048
+_WIDEST = 255**2  # A gap, in the table's units.
+_LEAST_GAP = 1e-5  # Well above the rounding in a cosine.
+SELF=1.0
+
+def greedy(
+    units: Float[np.ndarray, "sample dim"],
+    nearest: Float[np.ndarray, " sample"],
+    is_open: Bool[np.ndarray, " sample"],
+    budget: int,
+    *,
+    weight: float,
+    seed: int,
+) -> Int[np.ndarray, " budget"]:
+    """Picks rows of a sample to cover the pool that it stands for.
+
+    Args:
+        units: The sample, as unit vectors.
+        nearest: Each row's cosine to its nearest earlier pick, or -1.
+        is_open: Which rows may be picked.
+        budget: How many to pick.
+        weight: How many rows of the pool each one stands for.
+        seed: For the rows behind `_expected_gaps`.
+
+    Returns:
+        The picks' places in the sample.
+    """
+    tile = _CPU_TILE if devices.on_cpu() else _ACCELERATOR_TILE
+    size = -(-len(units) // tile) * tile
+    rows = padded(units, 0, size)
+    gaps = np.minimum(1 - nearest, _expected_gaps(rows, len(units), budget, seed))
+    scale = _WIDEST / max(gaps.max(), _LEAST_GAP)
+    gaps = np.clip(gaps * scale, 0, _WIDEST).astype(np.float32)
+    table = _table(rows.reshape(-1, tile, rows.shape[1]), scale)
+    # A pick serves itself perfectly, but not the other rows that it stands for.
+    places = np.arange(len(units))
+    table[places, places] = np.sqrt(gaps * (1 - 1 / weight**SELF)).round()
+    start, is_open = padded(-gaps, np.inf, size), padded(is_open, False, size)
+    return lazy_greedy(jax.device_put(table), start, is_open, budget)[0]
 
 
-def greedy(units, nearest, is_open, budget, weight, generator):
-    size = -(-len(units) // _TILE) * _TILE
-    rows = jax.device_put(padded(units, 0, size))
-    others = units[
-        generator.choice(len(units), min(len(units), int(budget * SHARE) + RANK), False)
-    ]
-    nearest = np.maximum(nearest, np.asarray(_second_best(rows, others))[: len(units)])
-    horizon = max(1 - float(np.quantile(nearest, 0.001)), 1e-6)
-    scale = _LAST_CODE**2 / horizon
-    table = _table(rows, scale)
-    start = np.maximum((nearest - 1) * scale, -(_LAST_CODE**2))
-    start = padded(start.astype(np.float32), np.inf, size)
-    return cover_exact.lazy_greedy(
-        table, start, padded(is_open, False, size), budget, own_weight=1 / weight
-    )[0]
+def _expected_gaps(
+    rows: Float[np.ndarray, "size dim"], count: int, budget: int, seed: int
+) -> Float[np.ndarray, " count"]:
+    """Gives each row a gap that the picks can be expected to beat.
+
+    This is its second-least gap to half a budget of random rows. Counting gains only
+    from there halves the greedy's work, and spends no early picks on the middle of
+    the pool. No gap is put below the mean: else a tight cluster, which the random
+    rows serve well, would seem to need no pick.
+    """
+    others = np.random.default_rng(seed).permutation(count)[: budget // 2 + 2]
+    best, second = np.full((2, count), -1, np.float32)
+    for scores in np.asarray(cosines(rows[others], jax.device_put(rows)))[:, :count]:
+        second = np.maximum(second, np.minimum(best, scores))
+        best = np.maximum(best, scores)
+    return np.maximum(1 - second, max(1 - second.mean(), _LEAST_GAP))
 
 
-@jax.jit
-def _second_best(rows, others):
-    def tile(part):
-        scores = cover_exact.cosines(part, others)
-        for _ in range(RANK - 1):
-            scores = jnp.where(scores == scores.max(axis=1, keepdims=True), -1, scores)
-        return scores.max(axis=1)
-
-    return lax.map(tile, rows.reshape(-1, _TILE, rows.shape[1])).ravel()
-
-
-@jax.jit
-def _table(rows: Float[Array, "size dim"], scale: float) -> UInt8[Array, "size size"]:
+def _table(
+    rows: Float[np.ndarray, "tiles tile dim"], scale: float
+) -> UInt8[np.ndarray, "size size"]:
     """Codes every pair, multiplying only those on one side of the diagonal."""
-    size = len(rows)
-    corners = jnp.stack(jnp.triu_indices(size // _TILE), axis=1) * _TILE
+    (count, tile, _), num_devices = rows.shape, jax.local_device_count()
+    table = devices.aligned_empty((count, tile, count, tile), np.uint8)
+    placed = devices.replicate((rows, np.array(scale, np.float32)))
+    corners = np.stack(np.triu_indices(count), axis=1).astype(np.int32)
+    # The last batch is filled out with repeats of its last tile.
+    corners = np.pad(corners, ((0, -len(corners) % num_devices), (0, 0)), "edge")
 
-    def step(table: Array, corner: Array) -> tuple[Array, None]:
-        top, left = corner
-        first, second = (lax.dynamic_slice_in_dim(rows, at, _TILE) for at in corner)
-        gaps = (1 - cover_exact.cosines(first, second)) * scale
-        codes = (jnp.sqrt(jnp.clip(gaps, 0, _LAST_CODE**2)) + 0.5).astype(jnp.uint8)
-        table = lax.dynamic_update_slice(table, codes, (top, left))
-        return lax.dynamic_update_slice(table, codes.T, (left, top)), None
+    def fill(batch: Int[np.ndarray, "devices 2"]) -> None:
+        codes, mirrors = map(np.asarray, _coder()(*placed, batch))
+        for (top, left), code, mirror in zip(batch, codes, mirrors, strict=True):
+            table[top, :, left], table[left, :, top] = code, mirror
 
-    return lax.scan(step, jnp.zeros((size, size), jnp.uint8), corners)[0]
+    list(devices.run_all(fill, list(corners.reshape(-1, num_devices, 2))))
+    return table.reshape(count * tile, count * tile)
+
+
+@functools.cache
+def _coder() -> Callable[..., Any]:
+    def run(rows: Array, scale: Array, corner: Array) -> tuple[Array, Array]:
+        gaps = (1 - cosines(rows[corner[0]], rows[corner[1]])) * scale
+        codes = (jnp.sqrt(jnp.clip(gaps, 0, _WIDEST)) + 0.5).astype(jnp.uint8)
+        return codes, codes.T
+
+    return jax.pmap(run, devices=jax.local_devices())
