@@ -1,0 +1,35 @@
+"""Measures the selectors' speed, memory and quality. A stopped run resumes.
+
+subsa benchmark --suites=speed,cover --output_dir=benchmark
+"""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from subsa_jax.experiments.benchmark_config import BenchmarkConfig
+from subsa_jax.runtime import cluster, flags
+
+
+def main(config: BenchmarkConfig) -> None:
+    from subsa_jax.experiments.benchmark import run_benchmark
+
+    with cluster.joined(config.hosts) as hosts:
+        tables = run_benchmark(config, hosts)
+        if hosts.index == 0:
+            print(tables)
+
+
+def run(arguments: Sequence[str]) -> None:
+    flags.run(
+        main,
+        BenchmarkConfig,
+        arguments,
+        command="subsa benchmark",
+        about=__doc__,
+        presets=Path(__file__).parent.parent / "configs",
+    )
+
+
+if __name__ == "__main__":
+    run(sys.argv[1:])

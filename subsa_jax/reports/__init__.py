@@ -1,0 +1,1 @@
+"""Saved results, and the tables and plots made from them."""

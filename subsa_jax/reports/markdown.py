@@ -1,0 +1,60 @@
+"""Tables as Markdown that also reads well in a terminal."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+
+class Table(NamedTuple):
+    """A table.
+
+    Attributes:
+        title: Its heading.
+        rows: Cells by column name. A column that no row fills is left out.
+        note: A paragraph that goes beneath it.
+    """
+
+    title: str
+    rows: Sequence[Mapping[str, str]]
+    note: str = ""
+
+
+def render(table: Table) -> str:
+    """Writes a table with its columns lined up; nothing if it has no rows."""
+    if not table.rows:
+        return ""
+    names = dict.fromkeys(name for row in table.rows for name in row)
+    columns = []
+    for name in names:
+        cells = [row.get(name, "").replace("|", r"\|") for row in table.rows]
+        if any(cells):
+            width = max(3, *map(len, [name, *cells]))
+            columns.append([c.ljust(width) for c in (name, "-" * width, *cells)])
+    lines = [f"| {' | '.join(cells)} |" for cells in zip(*columns, strict=True)]
+    blocks = f"## {table.title}", "\n".join(lines), paragraph(table.note)
+    return "\n\n".join(filter(None, blocks))
+
+
+def paragraph(text: str) -> str:
+    """Wraps prose."""
+    return textwrap.fill(text, 88, break_long_words=False, break_on_hyphens=False)
+
+
+def figure(value: float) -> str:
+    """Writes three significant digits, or a larger number whole."""
+    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
+
+
+def duration(seconds: float, *others: float) -> str:
+    """Writes a time, and in its unit a range if `others` gives one."""
+    scale, unit = (1e3, "ms") if abs(seconds) < 1 else (1, "s")
+    spread = "–".join(figure(other * scale) for other in others)
+    return f"{figure(seconds * scale)} {unit}" + (f" ({spread})" if others else "")
+
+
+def size(num_bytes: float) -> str:
+    """Writes an amount of memory."""
+    for power, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB")):
+        if num_bytes >= 2**power:
+            return f"{figure(num_bytes / 2**power)} {unit}"
+    return f"{figure(num_bytes / 2**10)} KiB"

@@ -1,0 +1,62 @@
+"""Work that goes wrong in a child process is reported, and the parent lives on."""
+
+import functools
+import os
+import signal
+import time
+
+import numpy as np
+import psutil
+import pytest
+
+from subsa_jax import InputError
+from subsa_jax.experiments import children
+from subsa_jax.selection.methods import check_budget
+
+MIB = 2**20
+
+
+def job(function, *arguments):
+    """Gives a picklable job that makes one call for each argument."""
+    return functools.partial(map, function, arguments)
+
+
+def test_memory_is_the_childs_own_without_mapped_files(tmp_path):
+    path = tmp_path / "values.npy"
+    np.save(path, np.ones(100 * MIB, np.uint8))
+    source = "import numpy, sys; sys.kept = numpy.load({!r}, {!r}); sys.kept.max()"
+    mapped = children.watch(job(exec, source.format(str(path), "r")))
+    loaded = children.watch(job(exec, source.format(str(path), None)))
+    assert (mapped.error, loaded.error) == (None, None)
+    assert loaded.peak_bytes > 100 * MIB
+    if psutil.LINUX:
+        assert mapped.peak_bytes < 60 * MIB
+
+
+def test_a_child_is_stopped_at_the_memory_limit():
+    before = psutil.Process().children()
+    hoard = "held = b'x' * 2**28; import time; time.sleep(60)"
+    outcome = children.watch(job(exec, hoard), max_bytes=100 * MIB)
+    assert isinstance(outcome.error, MemoryError)
+    assert outcome.peak_bytes > 100 * MIB
+    assert psutil.Process().children() == before
+
+
+def test_a_child_is_stopped_at_the_time_limit():
+    outcome = children.watch(job(time.sleep, 60), max_seconds=0.3)
+    assert isinstance(outcome.error, TimeoutError)
+
+
+@pytest.mark.parametrize(
+    ("work", "kind", "words"),
+    [
+        (functools.partial(bytearray, 2**60), MemoryError, None),
+        (functools.partial(signal.raise_signal, signal.SIGKILL), MemoryError, None),
+        (functools.partial(os._exit, 3), RuntimeError, "exit status 3"),
+        (functools.partial(divmod, 1, 0), RuntimeError, "ZeroDivisionError"),
+        (functools.partial(check_budget, 5, 4), InputError, "Ask for 4"),
+    ],
+)
+def test_failures_reach_the_parent(work, kind, words):
+    with pytest.raises(kind, match=words):
+        children.call(work)

@@ -1,0 +1,63 @@
+"""Every contender against a greedy that evaluates the objective for each candidate."""
+
+import numpy as np
+import pytest
+
+from subsa_jax.experiments import contenders, objectives
+from subsa_jax.experiments.pools import unit
+
+BUDGET = 12
+POOL = unit(np.random.default_rng(0).normal(0.4, size=(300, 16))).astype(np.float32)
+
+
+def cosines(vectors):
+    units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    return units @ units.T
+
+
+CENTRED = cosines(POOL - POOL.mean(axis=0, dtype=np.float64))
+PLAIN = cosines(POOL.astype(np.float64))
+
+
+def cut(picks):
+    return CENTRED[:, picks].sum() - CENTRED[np.ix_(picks, picks)].sum()
+
+
+def facility(picks):
+    return PLAIN[:, picks].max(axis=1).mean()
+
+
+def brute_force(objective):
+    picks = []
+    for _ in range(BUDGET):
+        others = [row for row in range(len(POOL)) if row not in picks]
+        picks.append(max(others, key=lambda row: objective([*picks, row])))
+    return picks
+
+
+@pytest.mark.parametrize(
+    ("contender", "objective"),
+    [
+        (contenders.PUBLISHED, cut),
+        (contenders.TUNED_MATRIX, cut),
+        (contenders.PASS_A_PICK, cut),
+        (contenders.TORCH_GREEDY, cut),
+        *((peer, cut) for peer in contenders.PEERS["subsa"]),
+        (contenders.LAZY_FACILITY, facility),
+        *((peer, facility) for peer in contenders.PEERS["cover"]),
+    ],
+    ids=lambda value: getattr(value, "name", ""),
+)
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_picks_are_the_brute_force_greedys(contender, objective):
+    package = contender.package and pytest.importorskip(contender.package)
+    vectors = POOL.copy()
+    given = package.from_numpy(vectors) if contender.package == "torch" else vectors
+    assert list(contender.run(given, BUDGET)) == brute_force(objective)
+    np.testing.assert_array_equal(vectors, POOL)  # Or later repeats would differ.
+
+
+def test_the_judges_give_the_objectives():
+    picks = np.array([5, 250, 17, 299])
+    assert objectives.CutObjective(POOL)(picks) == pytest.approx(cut(picks))
+    assert objectives.coverage(POOL, picks) == pytest.approx(facility(picks))
