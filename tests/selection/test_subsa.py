@@ -239,8 +239,8 @@ class TestAtSmallSizes:
 
         monkeypatch.setattr(subsa, "_count_right", spy_on_guesses)
         monkeypatch.setattr(subsa, "_prove", spy_on_rechecks)
-        for kind in ("skewed", "clusters"):
-            select_and_check(make(kind, SLABBED), 60, lambda1=2)
+        for seed, lambda1 in enumerate([2, 2, 1, 1, 0.1]):
+            select_and_check(make("skewed", SLABBED, seed), 50, lambda1=lambda1)
         assert seen == {"right guess", "wrong", "safe", "beaten"}
 
     @pytest.mark.parametrize("setting", SETTINGS)
