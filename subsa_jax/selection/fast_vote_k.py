@@ -1,4 +1,4 @@
-"""Fast Vote-k (Su et al. 2023, arXiv:2209.01975): votes that fade as they are met.
+"""Fast Vote-k (Su et al. 2023): votes that fade as they are met.
 
 Every row votes for its 150 nearest. A row scores the sum of 10^-t over its unchosen
 voters, where t counts the picks that a voter voted for.

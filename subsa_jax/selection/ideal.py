@@ -1,4 +1,4 @@
-"""IDEAL (Zhang et al. 2024, arXiv:2310.10873): the rows whose influence spreads most.
+"""IDEAL (Zhang et al. 2024): the rows whose influence spreads most.
 
 A cascade tries each edge at most once, so its coins can be tossed in advance. It
 then activates just the rows that live edges lead to. With the same coins for every

@@ -138,24 +138,22 @@ def _visit_tiles(
     num_devices = jax.local_device_count()
     step = height * num_devices
 
-    def run(panel: slice, placed: Array, start: int) -> int:
+    def run(panel: slice, placed: Array, start: int) -> None:
         band = slice(start, min(start + step, len(rows)))
         bands = rows.read(start, step).reshape(num_devices, height, -1)
-        firsts = np.arange(start, start + step, height, dtype=np.int32) - panel.start
+        own = np.arange(start, start + step, height, dtype=np.int32) - panel.start
         size = np.int32(panel.stop - panel.start)
-        results = _program(count)(devices.shard(list(bands)), placed, firsts, size)
+        results = _program(count)(devices.shard(list(bands)), placed, own, size)
         joined = (np.asarray(part).reshape(step, -1) for part in results)
         keep(band, panel, *(part[: band.stop - start] for part in joined))
-        return (band.stop - start) * int(size)
 
-    total = len(rows) * len(columns)
-    with progress_bar("Comparing", total=total, unit="pair") as bar:
-        for first in range(0, len(columns), width):
+    starts, firsts = range(0, len(rows), step), range(0, len(columns), width)
+    with progress_bar("Comparing", total=len(starts) * len(firsts), unit="tile") as bar:
+        for first in firsts:
             panel = slice(first, min(first + width, len(columns)))
             placed = devices.replicate(columns.read(first, width))
-            work = functools.partial(run, panel, placed)
-            for num_pairs in devices.run_all(work, range(0, len(rows), step)):
-                bar.update(num_pairs)
+            for _ in devices.run_all(functools.partial(run, panel, placed), starts):
+                bar.update()
 
 
 @functools.cache
