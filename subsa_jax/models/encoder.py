@@ -13,7 +13,6 @@ from jaxtyping import Array, Int
 from subsa_jax.models import layers
 from subsa_jax.models.hub import DEFAULT_ENCODER, ModelFiles
 from subsa_jax.models.weights import load_params
-from subsa_jax.runtime.errors import InputError
 
 _BERT_NAMES = {
     "words": "embeddings.word_embeddings",
@@ -145,7 +144,9 @@ class Encoder(nn.Module):
         bias = jnp.where(segments[..., None] == segments[:, :, None], 0, layers.MASKED)
         if config.num_distances:
             buckets = _distance_buckets(hidden.shape[1])
-            table = look_up("distances", config.num_distances, buckets, config.num_heads)
+            table = look_up(
+                "distances", config.num_distances, buckets, config.num_heads
+            )
             bias += table.transpose(2, 0, 1)
         for index in range(config.num_layers):
             hidden = EncoderLayer(config, name=f"layer_{index}")(hidden, bias)
@@ -163,9 +164,10 @@ def read_config(files: ModelFiles) -> EncoderConfig:
     """Reads config.json, and refuses an architecture that `Encoder` is not."""
     raw = files.read_json("config.json", {})
     if not raw:
-        raise InputError(
-            f"The folder {files.name} has no config.json. Give the folder that "
-            f"save_pretrained wrote, or a name such as {DEFAULT_ENCODER}."
+        raise files.lacks(
+            "config.json",
+            "Give the folder that save_pretrained wrote, or a name such as "
+            f"{DEFAULT_ENCODER}.",
         )
     family = raw.get("model_type")
     for key, value, supported in (
@@ -175,31 +177,34 @@ def read_config(files: ModelFiles) -> EncoderConfig:
         ("is_decoder", raw.get("is_decoder"), [False]),
     ):
         if value not in supported and (value is not None or key == "model_type"):
-            raise InputError(
-                f"The model {files.name} is not supported: its {key} is {value!r}, "
-                f"not {' or '.join(map(str, supported))}. Use another, such as "
-                f"{DEFAULT_ENCODER}, or embed the texts yourself."
+            raise files.unsupported(
+                f"its {key} is {value!r}, not {' or '.join(map(str, supported))}"
             )
+
+    def number(key: str, default: float | None = None, *, least: int = 1) -> Any:
+        value = raw.get(key, default)
+        kinds = (int, float) if isinstance(default, float) else (int,)
+        if type(value) not in kinds or value < least:
+            raise files.unfit(f"has no valid {key} in its config.json")
+        return value
+
+    if number("hidden_size") % number("num_attention_heads"):
+        raise files.unfit("has a hidden_size that num_attention_heads does not divide")
     is_mpnet = family == "mpnet"
-    try:
-        return EncoderConfig(
-            family=family,
-            vocab_size=raw["vocab_size"],
-            dim=raw["hidden_size"],
-            num_layers=raw["num_hidden_layers"],
-            num_heads=raw["num_attention_heads"],
-            feed_forward_dim=raw["intermediate_size"],
-            num_positions=raw["max_position_embeddings"],
-            num_types=0 if is_mpnet else raw.get("type_vocab_size", 2),
-            num_distances=raw.get("relative_attention_num_buckets", 32) * is_mpnet,
-            padding_id=None if family == "bert" else raw.get("pad_token_id", 1),
-            activation=raw.get("hidden_act", "gelu"),
-            epsilon=raw.get("layer_norm_eps", 1e-12),
-        )
-    except KeyError as error:
-        raise InputError(
-            f"The config.json of {files.name} lacks {error}. Save the model again."
-        ) from error
+    return EncoderConfig(
+        family=family,
+        vocab_size=number("vocab_size"),
+        dim=number("hidden_size"),
+        num_layers=number("num_hidden_layers"),
+        num_heads=number("num_attention_heads"),
+        feed_forward_dim=number("intermediate_size"),
+        num_positions=number("max_position_embeddings"),
+        num_types=0 if is_mpnet else number("type_vocab_size", 2, least=0),
+        num_distances=number("relative_attention_num_buckets", 32) if is_mpnet else 0,
+        padding_id=None if family == "bert" else number("pad_token_id", 1, least=0),
+        activation=raw.get("hidden_act") or "gelu",
+        epsilon=number("layer_norm_eps", 1e-12, least=0),
+    )
 
 
 def load_encoder_params(files: ModelFiles, config: EncoderConfig) -> Any:

@@ -23,13 +23,16 @@ MASKED = -1e30
 
 
 class Attention(nn.Module):
-    """Multi-head self-attention. The bias carries masks and relative positions."""
+    """Multi-head self-attention. The bias carries masks and relative positions.
+
+    One bias may serve all the heads.
+    """
 
     num_heads: int
 
     @nn.compact
     def __call__(
-        self, hidden: Hidden, bias: Float[Array, "batch #heads seq seq"]
+        self, hidden: Hidden, bias: Float[Array, "batch heads seq seq"]
     ) -> Hidden:
         batch, seq, dim = hidden.shape
 

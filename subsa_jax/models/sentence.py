@@ -2,16 +2,15 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
-from tokenizers import Encoding
 
-from subsa_jax.data.texts import Text, encodable
+from subsa_jax.data.texts import Text
 from subsa_jax.models import hub, packing
 from subsa_jax.models.encoder import (
     Encoder,
@@ -20,16 +19,13 @@ from subsa_jax.models.encoder import (
     load_encoder_params,
     read_config,
 )
-from subsa_jax.models.sentence_config import (
-    SentenceConfig,
-    load_tokenizer,
-    read_sentence_config,
-)
+from subsa_jax.models.sentence_config import SentenceConfig, read_sentence_config
+from subsa_jax.models.tokenizing import TextTokenizer, Tokenized
 from subsa_jax.runtime import devices
 from subsa_jax.runtime.errors import InputError
 from subsa_jax.runtime.progress import progress_bar
 
-_CPU_BATCH_TOKENS = 1024
+_CPU_BATCH_TOKENS = 512  # Larger batches fall out of the cache, and are no faster.
 _ACCELERATOR_BATCH_TOKENS = 16_384
 # Texts are tokenised and packed in groups of about this size.
 _GROUP_TEXTS = 16_384
@@ -43,15 +39,17 @@ class SentenceEncoder:
         files: Where it came from.
         dim: The length of its vectors.
         max_tokens: The length at which it cuts a text.
-        num_truncated: How many distinct texts it has cut so far.
+        num_truncated: How many texts it has cut so far, counting repeats.
     """
 
     def __init__(self, files: hub.ModelFiles) -> None:
         self.files = files
         self._config = read_config(files)
         self._sentence = read_sentence_config(files)
-        self._tokenizer = load_tokenizer(files, max_tokens=self._config.max_tokens)
-        if self._tokenizer.get_vocab_size() > self._config.vocab_size:
+        self._tokenizer = TextTokenizer(
+            files, max_tokens=self._config.max_tokens, prompt=self._sentence.prompt
+        )
+        if self._tokenizer.vocab_size > self._config.vocab_size:
             raise InputError(
                 f"The tokenizer of {files.name} has more tokens than its weights do. "
                 "Save the model with its own tokenizer."
@@ -59,7 +57,7 @@ class SentenceEncoder:
         self._params = devices.replicate(load_encoder_params(files, self._config))
         pooled_dim = self._config.dim * len(self._sentence.pooling)
         self.dim = min(self._sentence.kept_dim or pooled_dim, pooled_dim)
-        self.max_tokens: int = self._tokenizer.truncation["max_length"]
+        self.max_tokens = self._tokenizer.max_tokens
         self.num_truncated = 0
 
     def encode(self, texts: Sequence[Text]) -> Float[np.ndarray, "texts dim"]:
@@ -74,12 +72,18 @@ class SentenceEncoder:
     def stream(
         self, texts: Iterable[Text], *, advance: Callable[[int], Any]
     ) -> Iterator[Float[np.ndarray, "texts dim"]]:
-        """Embeds texts a group at a time, telling `advance` how many are done."""
+        """Embeds texts a group at a time, telling `advance` how many more are done.
+
+        The same texts in the same order give the same bits. Other neighbours change
+        a vector by rounding alone.
+        """
         group: list[Text] = []
         num_characters = 0
         for text in texts:
             group.append(text)
-            num_characters += len(text) if isinstance(text, str) else sum(map(len, text))
+            num_characters += (
+                len(text) if isinstance(text, str) else sum(map(len, text))
+            )
             if len(group) == _GROUP_TEXTS or num_characters >= _GROUP_CHARACTERS:
                 yield self._encode_group(group, advance)
                 group, num_characters = [], 0
@@ -91,11 +95,11 @@ class SentenceEncoder:
     ) -> np.ndarray:
         distinct = {text: index for index, text in enumerate(dict.fromkeys(texts))}
         advance(len(texts) - len(distinct))
-        encodings = self._tokenizer.encode_batch_fast(list(map(self._input, distinct)))
-        self.num_truncated += sum(bool(each.overflowing) for each in encodings)
+        tokenized = self._tokenizer.tokenize(distinct)
+        self.num_truncated += sum(tokenized[distinct[text]].is_cut for text in texts)
         batches = list(
             packing.pack(
-                [len(each) for each in encodings],
+                [len(each.ids) for each in tokenized],
                 tokens_per_device=(
                     _CPU_BATCH_TOKENS if devices.on_cpu() else _ACCELERATOR_BATCH_TOKENS
                 ),
@@ -106,7 +110,7 @@ class SentenceEncoder:
         vectors = np.empty((len(distinct), self.dim), np.float32)
 
         def run(batch: packing.Batch) -> int:
-            pooled = np.asarray(program(self._params, self._tokens(batch, encodings)))
+            pooled = np.asarray(program(self._params, self._tokens(batch, tokenized)))
             rows = pooled.reshape(len(batch.rows), -1, self.dim)
             for row, slots in zip(batch.rows, rows, strict=True):
                 vectors[row] = slots[: len(row)]
@@ -118,20 +122,14 @@ class SentenceEncoder:
                 advance(count)
         return vectors[[distinct[text] for text in texts]]
 
-    def _input(self, text: Text) -> str | tuple[str, str]:
-        """Gives one text, or a pair whose second half takes any further parts."""
-        first, *rest = map(encodable, (text,) if isinstance(text, str) else text)
-        first = self._sentence.prompt + first
-        return (first, "\n".join(rest)) if rest else first
-
-    def _tokens(self, batch: packing.Batch, encodings: list[Encoding]) -> Tokens:
+    def _tokens(self, batch: packing.Batch, tokenized: list[Tokenized]) -> Tokens:
         fields = np.zeros((4, len(batch.rows), batch.length), np.int32)
         for row, indices in enumerate(batch.rows):
             start = 0
             for segment, index in enumerate(indices, start=1):
-                ids = np.array(encodings[index].ids)
+                ids, types, _ = tokenized[index]
                 own = fields[:, row, start : start + len(ids)]
-                own[0], own[1] = ids, encodings[index].type_ids
+                own[0], own[1] = ids, types
                 own[2], own[3] = self._config.positions(ids), segment
                 start += len(ids)
         return Tokens(*fields.reshape(4, jax.local_device_count(), -1, batch.length))
@@ -149,6 +147,7 @@ def _program(config: EncoderConfig, sentence: SentenceConfig) -> Callable[..., A
             vectors /= jnp.maximum(lengths, 1e-12)
         return vectors[..., : sentence.kept_dim]
 
+    # No collective and no other process's device: each host embeds at its own pace.
     return jax.pmap(run, devices=jax.local_devices())
 
 
@@ -201,15 +200,21 @@ def embed(
     Raises:
         InputError: A `ValueError` that names what is wrong with an argument.
     """
-    if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
-        raise InputError("texts must be a list of strings. Put a single text in one.")
+    # A mapping or a data frame would give its keys, and a set no fixed order.
+    is_wrong = isinstance(texts, str | bytes | Mapping | Set) or not np.iterable(texts)
+    if is_wrong or hasattr(texts, "columns"):
+        raise InputError(
+            f"texts must be a list of strings, not {type(texts).__name__}. Put a "
+            "single text in a list; of a table, give one column."
+        )
     checked: list[Text] = []
     for index, text in enumerate(texts):
-        parts = tuple(text) if isinstance(text, list | tuple | np.ndarray) else (text,)
-        if not parts or not all(isinstance(part, str) for part in parts):
+        parts = (text,) if isinstance(text, str) else text
+        is_row = isinstance(parts, list | tuple | np.ndarray) and np.iterable(parts)
+        if not (is_row and len(parts) and all(isinstance(part, str) for part in parts)):
             raise InputError(
-                f"texts[{index}] is {text!r:.40}, not a string or a pair of strings. "
-                "Remove or replace it."
+                f"texts[{index}] is {' '.join(repr(text).split()):.40}, not a string "
+                "or a pair of strings. Remove or replace it."
             )
-        checked.append(parts)
+        checked.append(tuple(parts))
     return load_encoder(model).encode(checked)

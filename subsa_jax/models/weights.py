@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from subsa_jax.models.hub import ModelFiles, damaged
 from subsa_jax.runtime.devices import aligned_empty
-from subsa_jax.runtime.errors import InputError, first_line
+from subsa_jax.runtime.errors import first_line
 
 # What PyTorch calls each kind of Flax parameter; the first BERTs said gamma and beta.
 _LEAVES = {
@@ -21,6 +21,7 @@ _LEAVES = {
     "scale": ("weight", "gamma"),
     "bias": ("bias", "beta"),
 }
+_FLOATS = ("F16", "BF16", "F32", "F64")
 
 
 def load_params(
@@ -35,7 +36,7 @@ def load_params(
             the names it may have in the checkpoint.
 
     Raises:
-        InputError: If a weight is missing, misshapen or not finite.
+        InputError: If a weight is missing, misshapen, quantised or not finite.
     """
     params = {}
     with contextlib.ExitStack() as stack:
@@ -48,22 +49,25 @@ def load_params(
             owners.update(dict.fromkeys(tensors.keys(), tensors))
         for key, wanted in traverse_util.flatten_dict(shapes, sep="/").items():
             module, _, leaf = key.rpartition("/")
-            names = [f"{m}.{end}" for m in module_names(module) for end in _LEAVES[leaf]]
+            names = [
+                f"{m}.{end}" for m in module_names(module) for end in _LEAVES[leaf]
+            ]
             name = next((name for name in names if name in owners), None)
             if name is None:
-                raise _unfit(files, f"lacks the weight {names[0]}")
+                raise files.unfit(f"lacks the weight {names[0]}")
+            if (kind := owners[name].get_slice(name).get_dtype()) not in _FLOATS:
+                raise files.unsupported(f"its weights are quantised to {kind}")
             stored = owners[name].get_tensor(name)
             value = stored.T if leaf == "kernel" else stored
             if value.shape != wanted.shape:
-                raise _unfit(
-                    files,
+                raise files.unfit(
                     f"has {name} in the shape {stored.shape}, which its config.json "
                     "contradicts",
                 )
             params[key] = aligned_empty(value.shape, np.float32)
             params[key][...] = value
             if not np.isfinite(params[key]).all():
-                raise _unfit(files, f"has NaN or infinity in {name}")
+                raise files.unfit(f"has NaN or infinity in {name}")
     return traverse_util.unflatten_dict(params, sep="/")
 
 
@@ -74,16 +78,12 @@ def _weight_files(files: ModelFiles) -> list[Path]:
     paths = []
     for name in sorted(set(index.get("weight_map", {}).values())):
         if not (path := files.find(name)):
-            raise _unfit(files, f"lacks the file {name}")
+            raise files.unfit(f"lacks the file {name}")
         paths.append(path)
     if not paths:
-        raise InputError(
-            f"The model {files.name} has no model.safetensors, the only weight format "
-            "read. Load it with transformers or sentence-transformers, and save it "
-            "to a folder with save_pretrained."
+        raise files.lacks(
+            "model.safetensors",
+            "No other format is read: load it with transformers or "
+            "sentence-transformers, and save it to a folder with save_pretrained.",
         )
     return paths
-
-
-def _unfit(files: ModelFiles, fault: str) -> InputError:
-    return InputError(f"The model {files.name} {fault}. Download or save it again.")

@@ -1,0 +1,39 @@
+"""Two real models, downloaded on first use, against sentence-transformers."""
+
+import numpy as np
+import pytest
+
+from subsa_jax import embed
+from subsa_jax.models.hub import DEFAULT_ENCODER
+from subsa_jax.models.sentence import load_encoder
+
+TEN_WORDS = "My parcel never came and nobody answers the phone today. "
+TEXTS = [
+    "ok",
+    "",
+    "I was charged twice for the same order.",
+    "Ça coûte 5 €, naïve İstanbul. 我的包裹没有到 😀",
+    "tab\there\r\n[SEP] <pad> </s>",
+    TEN_WORDS * 50,
+]
+PAIRS = [("Has it shipped?", "It left on Monday."), ("", "b")]
+
+
+@pytest.mark.parametrize(
+    ("model", "dim", "max_tokens"),
+    [
+        ("sentence-transformers/all-mpnet-base-v2", 768, 384),
+        (DEFAULT_ENCODER, 384, 256),
+    ],
+)
+def test_matches_sentence_transformers(reference, model, dim, max_tokens):
+    ours, theirs = embed(TEXTS + PAIRS, model), reference(model, TEXTS, PAIRS)
+    assert (ours.shape, load_encoder(model).max_tokens) == ((8, dim), max_tokens)
+    assert np.linalg.norm(ours, axis=1) == pytest.approx(1, abs=1e-5)
+    assert (ours * theirs).sum(axis=1).min() >= 0.9999
+    np.testing.assert_allclose(ours, theirs, atol=1e-5, rtol=0)
+
+
+def test_a_short_text_is_the_same_beside_a_long_one():
+    alone, beside = embed(["ok"]), embed([TEN_WORDS * 20, "ok"])
+    np.testing.assert_allclose(beside[1], alone[0], atol=1e-5, rtol=0)

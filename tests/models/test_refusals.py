@@ -1,0 +1,138 @@
+"""Bad texts and bad model folders each give one clear line."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from subsa_jax import InputError, embed
+
+QUERY = "encoder.layer.1.attention.self.query.weight"
+
+
+def refused(message, model, texts=("ok",)):
+    with pytest.raises(InputError, match=message) as caught:
+        embed(texts, model)
+    assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("texts", "message"),
+    [
+        ("one text", "list of strings, not str"),
+        (b"bytes", "not bytes"),
+        (None, "not NoneType"),
+        (7, "not int"),
+        ({"text": ["a"]}, "not dict"),
+        ({"a", "b"}, "not set"),
+        (np.array("a"), "not ndarray"),
+        (pa.table({"text": ["a"]}), "give one column"),
+        (["a", None], r"texts\[1\] is None"),
+        ([404], r"texts\[0\] is 404"),
+        (["a", float("nan")], r"texts\[1\] is nan"),
+        ([("a", 1)], r"texts\[0\] is \('a', 1\)"),
+        ([()], r"texts\[0\] is \(\)"),
+        (np.zeros((1, 3, 3)), r"texts\[0\] is array"),
+    ],
+)
+def test_texts_are_checked_before_the_model(texts, message, tmp_path):
+    refused(message, tmp_path, texts)
+
+
+def test_a_model_that_is_no_folder(tmp_path):
+    refused("folder '.*modle' does not exist", str(tmp_path / "modle"))
+    refused("folder './modle' does not exist", "./modle")
+    refused("folder '' does not exist", "")
+    refused("model must be a name or a folder", None)
+    refused("is a file", __file__)
+    refused("has no config.json", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"model_type": "gpt2"}, "model_type is 'gpt2', not bert or roberta"),
+        ({"model_type": None}, "model_type is None"),
+        ({"hidden_act": "mish"}, "hidden_act is 'mish'"),
+        ({"position_embedding_type": "relative_key"}, "is 'relative_key'"),
+        ({"is_decoder": True}, "is_decoder is True"),
+        ({"hidden_size": "16"}, "no valid hidden_size"),
+        ({"num_hidden_layers": 0}, "no valid num_hidden_layers"),
+        ({"num_attention_heads": 3}, "does not divide"),
+        ({"num_hidden_layers": 3}, "lacks the weight encoder.layer.2"),
+        ({"intermediate_size": 32}, r"in the shape \(16, 24\)"),
+        ({"vocab_size": 20}, "more tokens than its weights"),
+    ],
+)
+def test_architectures(tiny, changes, message):
+    model = tiny()
+    model.edit("config.json", **changes)
+    refused(message, model)
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        (None, f"lacks the weight {QUERY}"),
+        (np.ones((16, 15), np.float32), rf"{QUERY} in the shape \(16, 15\)"),
+        (np.full((16, 16), np.nan, np.float32), f"NaN or infinity in {QUERY}"),
+        (np.ones((16, 16), np.int8), "quantised to I8"),
+    ],
+)
+def test_weights(tiny, value, message):
+    model = tiny()
+    model.edit_weights(
+        lambda old: {k: v for k, v in (old | {QUERY: value}).items() if v is not None}
+    )
+    refused(message, model)
+
+
+FILES = ["config.json", "model.safetensors", "tokenizer.json", "1_Pooling/config.json"]
+
+
+@pytest.mark.parametrize("file", FILES)
+def test_files_cut_short_or_missing(tiny, file):
+    model = tiny()
+    model.add_modules()
+    path = model.path / file
+    path.write_bytes(path.read_bytes()[:-20])
+    refused(f"Cannot read .*{file}", model)
+    path.unlink()
+    refused(f"has no {file}", model)
+
+
+def test_a_missing_part_of_the_weights(tiny):
+    model = tiny()
+    (model.path / "model.safetensors").unlink()
+    model.edit("model.safetensors.index.json", weight_map={QUERY: "a.safetensors"})
+    refused("lacks the file a.safetensors", model)
+
+
+def test_modules_and_pooling(tiny):
+    model = tiny()
+    model.add_modules("Dense")
+    refused("its modules are Transformer, Pooling, Dense", model)
+    model.add_modules(pooling_mode="median")
+    refused("it pools by median", model)
+    model.add_modules(pooling_mode="mean", include_prompt=False)
+    model.edit(
+        "config_sentence_transformers.json", prompts={"q": "Q"}, default_prompt_name="q"
+    )
+    refused("leaves its prompt out", model)
+    (model.path / "modules.json").write_text("[1]")
+    refused("lists no modules", model)
+    (model.path / "modules.json").write_text("{}")
+    refused("another kind of JSON", model)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"max_seq_length": "long"}, "'long' as its length limit"),
+        ({"max_seq_length": 2}, "2 as its length limit"),
+        ({"processing_kwargs": {"text": {"max_length": 8}}}, "processing_kwargs"),
+    ],
+)
+def test_token_settings(tiny, changes, message):
+    model = tiny()
+    model.edit("sentence_bert_config.json", **changes)
+    refused(message, model)
