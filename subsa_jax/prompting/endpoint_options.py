@@ -1,0 +1,112 @@
+"""The flags that reach a server, and the handling of its key.
+
+Flags go into run records, so a value that may hold a secret is refused here, by a
+message that does not repeat it.
+"""
+
+import dataclasses
+import math
+import os
+import re
+import urllib.parse
+
+from subsa_jax.runtime.errors import InputError
+from subsa_jax.selection.methods import check_count
+
+DEFAULT_KEY_VARIABLE = "OPENAI_API_KEY"
+_MOST_CONCURRENCY = 512
+# A shorter key is a placeholder, such as "EMPTY", and may well be a word of a reply.
+_SHORTEST_SECRET = 8
+# Servers quote keys cut short or partly masked, so this much of one is hidden too.
+_PIECE = 12
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EndpointOptions:
+    """How to reach an OpenAI-compatible server.
+
+    Attributes:
+        base_url: The address of an OpenAI-compatible server, such as
+            http://localhost:8000/v1.
+        api_key_env: The name of the environment variable that holds the server's
+            key; empty to send no key.
+        api: chat, or completions for a model with no chat template.
+        concurrency: The most requests under way at once.
+        max_retries: How often a request is sent again after a rate limit, a server
+            error or a time-out.
+        request_timeout: Seconds to wait for each reply.
+    """
+
+    base_url: str = ""
+    api_key_env: str = DEFAULT_KEY_VARIABLE
+    api: str = "chat"
+    concurrency: int = 8
+    max_retries: int = 6
+    request_timeout: float = 120.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "base_url", self.base_url.strip())
+        object.__setattr__(self, "api", self.api.strip().lower())
+        if self.api not in ("chat", "completions"):
+            raise InputError("There is no such --api. Choose from chat, completions.")
+        check_count("--concurrency", self.concurrency, least=1)
+        if self.concurrency > _MOST_CONCURRENCY:
+            raise InputError(f"The --concurrency must be {_MOST_CONCURRENCY} or less.")
+        check_count("--max_retries", self.max_retries, least=0)
+        if not 0 < self.request_timeout < math.inf:
+            raise InputError(
+                "The --request_timeout must be a number of seconds above 0, not "
+                f"{self.request_timeout!r}."
+            )
+        # Many keys look like a variable's name. Only the environment can tell.
+        if self.api_key_env not in ("", DEFAULT_KEY_VARIABLE) and not read_key(self):
+            raise InputError(
+                "--api_key_env names no environment variable that is set. Export the "
+                "key, as in MY_KEY=..., and give its name: --api_key_env=MY_KEY."
+            )
+        if self.base_url:
+            _check_address(self.base_url, read_key(self))
+
+
+def read_key(options: EndpointOptions) -> str:
+    """Gives the key, or "" if there is none."""
+    return os.environ.get(options.api_key_env, "").strip()
+
+
+def without_key(text: str, key: str) -> str:
+    """Blanks each word that holds the key or a long piece of it."""
+    if len(key) < _SHORTEST_SECRET:
+        return text
+    size = min(len(key), _PIECE)
+    pieces = {
+        spelling[start : start + size]
+        for spelling in (key, urllib.parse.quote(key, safe=""))
+        for start in range(len(spelling) - size + 1)
+    }
+    found = [piece for piece in pieces if piece in text]
+    return re.sub(
+        r"\S+",
+        lambda word: "[key]" if any(p in word[0] for p in found) else word[0],
+        text,
+    )
+
+
+def _check_address(url: str, key: str) -> None:
+    if re.search("[@?#]", url) or (len(key) >= 2 * _SHORTEST_SECRET and key in url):
+        raise InputError(
+            "--base_url may hold no user name, password, key or ?query. Give the bare "
+            "address, and put the key in the variable that --api_key_env names."
+        )
+    try:
+        parts = urllib.parse.urlsplit(url)
+        is_address = parts.scheme in ("http", "https") and parts.port != 0
+        is_address &= bool((parts.hostname or "").encode("idna"))
+    except ValueError:
+        is_address = False
+    if not is_address or " " in url or not url.isprintable():
+        raise InputError(
+            "--base_url is not an http:// or https:// address. Write it as in "
+            "--base_url=http://localhost:8000/v1."
+        )
+    if ending := re.search(r"(/chat)?/completions/*$", parts.path):
+        raise InputError(f"Leave {ending[0]} off the end of --base_url.")

@@ -1,0 +1,138 @@
+"""An OpenAI-compatible loopback server whose reply is a function of the request.
+
+    with MockServer(lambda request: request.prompt.upper()) as server:
+        ...  # Use server.url as the base URL, then look at server.requests.
+
+The function returns the reply's text, or a `Response` for anything else.
+"""
+
+import contextlib
+import http.server
+import json
+import threading
+from typing import Any, NamedTuple
+
+
+class Request(NamedTuple):
+    path: str
+    headers: Any
+    body: dict
+    prompt: str
+    attempt: int  # How many earlier requests had this prompt.
+
+    @property
+    def is_chat(self):
+        return self.path.endswith("/chat/completions")
+
+
+class Response(NamedTuple):
+    body: Any = ""  # A string goes as it is; anything else as JSON.
+    status: int = 200  # 0 hangs up without a word.
+    headers: dict | None = None
+
+
+def completion(request, text, *, tokens=None, finish_reason="stop"):
+    """Makes a reply. `tokens` are pairs of a piece of text and its log-probability."""
+    choice = {"index": 0, "finish_reason": finish_reason, "logprobs": None}
+    if request.is_chat:
+        choice["message"] = {"role": "assistant", "content": text}
+    else:
+        choice["text"] = text
+    if tokens and request.body.get("logprobs"):
+        pieces, logprobs = zip(*tokens, strict=True)
+        choice["logprobs"] = (
+            {"content": [{"token": t, "logprob": p} for t, p in tokens]}
+            if request.is_chat
+            else {"tokens": pieces, "token_logprobs": logprobs}
+        )
+    return Response({"model": request.body["model"], "choices": [choice]})
+
+
+def failure(status, message="It went wrong.", *, headers=None, **fields):
+    """Makes an error in OpenAI's form. By default, a retry of it waits only 1 ms."""
+    headers = {"retry-after-ms": "1"} if headers is None else headers
+    return Response({"error": {"message": message, **fields}}, status, headers)
+
+
+class MockServer(http.server.ThreadingHTTPServer):
+    """Serves while inside its `with` block.
+
+    Attributes:
+        url: The base URL.
+        reply: The function, which may be replaced between calls.
+        requests: Every request so far.
+        most_at_once: The most requests that were ever under way together.
+        closing: Set on leaving the block. Wait on it to play a server that hangs.
+    """
+
+    request_queue_size = 128
+
+    def __init__(self, reply):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.reply, self.requests, self.most_at_once = reply, [], 0
+        self.closing = threading.Event()
+        self._lock, self._at_once, self._attempts = threading.Lock(), 0, {}
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.005,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.closing.set()
+        self.shutdown()
+        self.server_close()
+
+    def server_bind(self):
+        # HTTPServer's own looks up the host's name, which can be slow.
+        self.socket.bind(self.server_address)
+        self.server_port = self.socket.getsockname()[1]
+
+    def respond(self, path, headers, body):
+        prompt = (
+            body["messages"][-1]["content"] if "messages" in body else body["prompt"]
+        )
+        with self._lock:
+            request = Request(
+                path, headers, body, prompt, self._attempts.get(prompt, 0)
+            )
+            self._attempts[prompt] = request.attempt + 1
+            self.requests.append(request)
+            self._at_once += 1
+            self.most_at_once = max(self.most_at_once, self._at_once)
+        try:
+            given = self.reply(request)
+        finally:
+            with self._lock:
+                self._at_once -= 1
+        return given if isinstance(given, Response) else completion(request, given)
+
+
+class _Handler(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self):
+        with contextlib.suppress(ConnectionError):  # The client gave up, or was killed.
+            super().handle()
+
+    def do_POST(self):
+        size = int(self.headers["Content-Length"])
+        if len(sent := self.rfile.read(size)) < size:
+            raise ConnectionError
+        body, status, headers = self.server.respond(
+            self.path, self.headers, json.loads(sent)
+        )
+        if not status:
+            self.close_connection = True
+            return
+        content = (body if isinstance(body, str) else json.dumps(body)).encode()
+        self.send_response(status)
+        own = {"Content-Type": "application/json", "Content-Length": len(content)}
+        for name, value in (own | (headers or {})).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(content)
+
+    def log_message(self, *_):
+        pass
