@@ -12,6 +12,6 @@ setup(
     package_data={
         "subsa_jax": ["py.typed"],
         "subsa_jax.data": ["*.csv"],
-        "subsa_commands.configs": ["*.flags"],
+        "subsa_commands.configs": ["*.flags", "tasks/*.toml"],
     },
 )

@@ -8,6 +8,7 @@ import subsa_jax
 COMMANDS = {
     "select": "choose the rows of a table that are worth labelling",
     "embed": "turn a table's texts into vectors",
+    "prompt": "label a table with a language model, from your labelled rows",
     "benchmark": "measure the selectors' speed, memory and quality",
 }
 

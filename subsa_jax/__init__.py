@@ -11,14 +11,16 @@ from subsa_jax.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from subsa_jax.models.sentence import embed
+    from subsa_jax.prompting.builder import PromptBuilder
     from subsa_jax.selection.api import Selection, select
     from subsa_jax.selection.similarities import similarity
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Selection", "embed", "select", "similarity"]
+__all__ = ["InputError", "PromptBuilder", "Selection", "embed", "select", "similarity"]
 
 # Imported on first use, so that a command's --help doesn't wait for JAX.
 _HOMES = {
+    "PromptBuilder": "prompting.builder",
     "Selection": "selection.api",
     "embed": "models.sentence",
     "select": "selection.api",

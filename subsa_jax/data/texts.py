@@ -4,8 +4,10 @@ import hashlib
 import math
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Set
 from typing import Any
+
+import numpy as np
 
 from subsa_jax.data.formats.cells import as_text
 from subsa_jax.data.tables import Record, Table
@@ -66,6 +68,28 @@ def _text(cell: Any, table: Table, row: int, name: str) -> str:
             f"{MAX_TEXT_CHARACTERS:,}. Shorten it"
         )
     return encodable(text)
+
+
+def checked_texts(texts: Any) -> list[Text]:
+    """Gives each text that a Python caller passed as the tuple of its parts."""
+    # A mapping or a data frame would give its keys, and a set no fixed order.
+    is_wrong = isinstance(texts, str | bytes | Mapping | Set) or not np.iterable(texts)
+    if is_wrong or hasattr(texts, "columns"):
+        raise InputError(
+            f"texts must be a list of strings, not {type(texts).__name__}. Put a "
+            "single text in a list; of a table, give one column."
+        )
+    checked: list[Text] = []
+    for index, text in enumerate(texts):
+        parts = (text,) if isinstance(text, str) else text
+        is_row = isinstance(parts, list | tuple | np.ndarray) and np.iterable(parts)
+        if not (is_row and len(parts) and all(isinstance(part, str) for part in parts)):
+            raise InputError(
+                f"texts[{index}] is {' '.join(repr(text).split()):.40}, not a string "
+                "or a pair of strings. Remove or replace it."
+            )
+        checked.append(tuple(map(encodable, parts)))
+    return checked
 
 
 def encodable(text: str) -> str:

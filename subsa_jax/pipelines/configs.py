@@ -72,9 +72,7 @@ class SelectConfig:
                 "--model, --dtype and --shard_rows say how to embed, but --embeddings "
                 "gives the vectors. Leave out one or the other."
             )
-        is_job = self.hosts.cluster or self.hosts.coordinator_address
-        if is_job and not self.output:
-            raise InputError("A job of several processes needs --output. Name a file.")
+        self.hosts.check_output(self.output)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,6 @@
 """`subsa select`: a table, embeddings or both in; the rows worth labelling out."""
 
 import contextlib
-import json
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -18,19 +17,16 @@ from subsa_jax.data.shares import Share, open_share
 from subsa_jax.data.tables import Record
 from subsa_jax.data.texts import Text, digest, row_id
 from subsa_jax.data.vectors import Vectors, as_vectors
-from subsa_jax.pipelines import rounds, shards, summary
+from subsa_jax.pipelines import results, rounds, shards, summary
 from subsa_jax.pipelines.configs import SelectConfig
 from subsa_jax.runtime import devices
 from subsa_jax.runtime.errors import InputError
 from subsa_jax.runtime.hosts import Hosts
 from subsa_jax.runtime.progress import Stopwatch
-from subsa_jax.runtime.provenance import provenance
 from subsa_jax.selection.api import Selection, select_from
 from subsa_jax.selection.coverage import compare_with_random
 from subsa_jax.selection.methods import check_budget, check_hosts
 from subsa_jax.selection.pool import Pool
-
-RUN_FORMAT, RUN_VERSION = "subsa-select-run", 1
 
 
 def select_rows(config: SelectConfig, hosts: Hosts) -> str:
@@ -104,7 +100,7 @@ class _Run:
         )
         inputs += self.share.files if self.share else ()
         inputs += [*stored.files, stored.manifest_name] if stored else []
-        hosts.on_first(lambda: self._check_outputs(inputs))
+        hosts.on_first(lambda: results.check_results(config.output, inputs))
 
         if not self.share:
             return stored, rounds.match(earlier, None, hosts)
@@ -125,11 +121,6 @@ class _Run:
             f" (of {census.num_rows:,}: {why})" if why else "",
         )
         return stored, matches
-
-    def _check_outputs(self, inputs: list[str]) -> None:
-        if output := self.config.output:
-            writing.check_table_output(output, inputs=filter(None, inputs))
-            locations.check_output(_run_record(output))
 
     def _stored_vectors(self, stored: EmbeddingFiles) -> Vectors:
         census, pattern = self.census, self.config.embeddings
@@ -220,9 +211,7 @@ class _Run:
         ranks = range(1, len(rows) + 1)
         ours = {"row": rows, "row_id": ids, "rank": ranks, "gain": picks.gains.tolist()}
         extended, renames = writing.add_columns(records, ours)
-        for wanted, name in renames.items():
-            self.lines.append(f"The table has its own {wanted!r}, so ours is {name!r}.")
-        self.lines += summary.formula_lines(self.config.output, records)
+        self.lines += summary.column_lines(renames, self.config.output, records)
         return extended
 
     def _fetch(self, rows: np.ndarray) -> dict[int, tuple[Record, str]]:
@@ -240,34 +229,16 @@ class _Run:
         return found
 
     def _write(self, records: list[Record], figures: dict[str, Any]) -> None:
-        if not self.config.output:
-            writing.write_table(None, records)
-            return
         census, manifest = self.census, self.manifest
-        record = {
-            "format": RUN_FORMAT,
-            "version": RUN_VERSION,
-            **provenance(self.config),
+        counts = "num_rows", "num_blank", "num_repeated", "fingerprint"
+        facts = {
             "model": manifest
             and {"name": manifest.model, "revision": manifest.revision},
-            "table": census
-            and {
-                name: getattr(census, name)
-                for name in ("num_rows", "num_blank", "num_repeated", "fingerprint")
-            },
+            "table": census and {name: getattr(census, name) for name in counts},
             "devices": devices.describe(),
             "seconds": self.watch.seconds,
-            **figures,
         }
-        # The record lands only if the picks have.
-        with locations.writing(_run_record(self.config.output)) as file:
-            file.write(json.dumps(record, indent=2).encode() + b"\n")
-            with locations.staged(self.config.output) as path:
-                writing.write_table(path, records)
-
-
-def _run_record(output: str) -> str:
-    return f"{output}.run.json"
+        results.write_results(self.config.output, records, self.config, facts | figures)
 
 
 def _make_cache(folder: str) -> None:

@@ -1,14 +1,16 @@
 """The few lines that end a run."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from subsa_jax.data.census import Census
+from subsa_jax.data.formats.columns import listing
 from subsa_jax.data.formats.files import format_of
 from subsa_jax.data.tables import Record
 from subsa_jax.runtime.progress import Stopwatch
+from subsa_jax.tasks.metrics import Accuracy
 
 if TYPE_CHECKING:
     from subsa_jax.selection.coverage import Coverage
@@ -44,13 +46,32 @@ def coverage_lines(coverage: "Coverage", method: str) -> list[str]:
     return lines
 
 
-def formula_lines(output: str, records: Iterable[Record]) -> list[str]:
-    """Warns of cells that we leave as they are, but a spreadsheet would run."""
+def accuracy_lines(score: Accuracy, strangers: Sequence[str]) -> list[str]:
+    """Sets accuracy beside the majority class, and names labels that no example has."""
+    lines = [
+        f"Accuracy: {score.value:.1%} of {score.num_rows:,} labelled rows (95% "
+        f"interval {score.low:.1%} to {score.high:.1%}), beside {score.majority:.1%} "
+        "for the majority class."
+    ]
+    if strangers:
+        lines.append(
+            f"No example is labelled {listing(strangers)}; those rows are wrong."
+        )
+    return lines
+
+
+def column_lines(
+    renames: dict[str, str], output: str, records: Iterable[Record]
+) -> list[str]:
+    """Names our columns that made way, and cells that a spreadsheet would run."""
+    lines = [
+        f"The table has its own {a!r}, so ours is {b!r}." for a, b in renames.items()
+    ]
     cells = (cell for record in records for cell in record.values())
     count = sum(isinstance(cell, str) and bool(_FORMULA.match(cell)) for cell in cells)
-    if not count or (output and format_of(Path(output)) not in ("csv", "tsv")):
-        return []
-    return [
-        f"A spreadsheet may read {count:,} of the picks' cells as formulas. To open "
-        "them in one, write .xlsx, where text stays text."
-    ]
+    if count and (not output or format_of(Path(output)) in ("csv", "tsv")):
+        lines.append(
+            f"A spreadsheet may read {count:,} of the output's cells as formulas. To "
+            "open it in one, write .xlsx, where text stays text."
+        )
+    return lines

@@ -64,6 +64,11 @@ class HostOptions:
         if min(self.host_timeout, self.join_timeout) < 1:
             raise InputError("--host_timeout and --join_timeout must be 1 or more.")
 
+    def check_output(self, output: str) -> None:
+        """Refuses standard output for a job, whose libraries print there too."""
+        if (self.cluster or self.coordinator_address) and not output:
+            raise InputError("A job of several processes needs --output. Name a file.")
+
 
 def default_cache_dir() -> str:
     """Gives the folder for embeddings and compiled programs that may be deleted."""

@@ -43,7 +43,7 @@ class Task:
     label_words: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
-def read_task(name: str, shipped: Path) -> tuple[Task, Path]:
+def read_task(name: str, shipped: Path) -> Task:
     """Reads the task of this name in the folder `shipped`, or else a TOML file."""
     known = {file.stem: file for file in sorted(shipped.glob("*.toml"))}
     path = known.get(name.lower().replace("-", "")) or Path(local_name(name))
@@ -63,7 +63,7 @@ def read_task(name: str, shipped: Path) -> tuple[Task, Path]:
         )
     _check(fields, _KINDS, path)
     columns = tuple(fields.get("text_columns", ()))
-    return Task(text_columns=columns, **fields.get("prompt", {})), path
+    return Task(text_columns=columns, **fields.get("prompt", {}))
 
 
 def _check(fields: dict[str, Any], kinds: dict[str, Any], path: Path) -> None:

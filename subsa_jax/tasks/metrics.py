@@ -2,7 +2,7 @@
 
 import collections
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 _Z95 = 1.959964
@@ -26,7 +26,7 @@ class Accuracy(NamedTuple):
     num_rows: int
 
 
-def accuracy(truths: Sequence[str], predictions: Sequence[str | None]) -> Accuracy:
+def accuracy(truths: Sequence[Hashable], predictions: Sequence[Hashable]) -> Accuracy:
     """Scores at least one row. A missing prediction is wrong."""
     count = len(truths)
     value = sum(a == b for a, b in zip(truths, predictions, strict=True)) / count

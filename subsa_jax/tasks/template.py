@@ -15,12 +15,15 @@ class Template:
 
     A field is a text column's name or its place from 1; `{text}` is any lone column.
     Each is filled once, so braces in a user's text stay text.
+
+    Attributes:
+        ending: What follows the label.
     """
 
     def __init__(self, pattern: str | None, columns: Sequence[str]) -> None:
         if pattern is None:
             pattern = _default_pattern(len(columns))
-        head, _, self._ending = pattern.partition("{label}")
+        head, _, self.ending = pattern.partition("{label}")
         # Tokenizers join white space to the word after it, so it goes with the label.
         self._head = re.sub(r"\n\s*\Z", "", head)
         self._gap = head[len(self._head) :]
@@ -33,7 +36,7 @@ class Template:
         self._places |= {str(place + 1): place for place in range(len(columns))}
         self._places |= {fold(name): place for place, name in enumerate(columns)}
         used = {self._places.get(fold(name)) for name in _FIELD.findall(self._head)}
-        if used != set(range(len(columns))) or _FIELD.search(self._ending):
+        if used != set(range(len(columns))) or _FIELD.search(self.ending):
             fields = " ".join(f"{{{name}}}" for name in columns)
             raise InputError(
                 f"The template {pattern!r} must have the fields {fields}, then "
@@ -47,7 +50,7 @@ class Template:
 
     def answer(self, word: str) -> str:
         """Writes what follows a question."""
-        return f"{self._gap}{one_line(word)}{self._ending}"
+        return f"{self._gap}{one_line(word)}{self.ending}"
 
 
 def one_line(text: str) -> str:

@@ -55,7 +55,7 @@ def test_a_users_column_is_never_overwritten(select, messages, vectors):
     assert column("p.csv", "Rank") == ["mine", "mine"]
     assert column("p.csv", "row_id") == ["=1+1", "=1+1"]
     assert column("p.csv", "subsa_rank") == ["1", "2"]
-    assert "may read 2 of the picks' cells as formulas" in summary
+    assert "may read 2 of the output's cells as formulas" in summary
 
 
 def test_crowded_picks_are_told_about_cover(select):

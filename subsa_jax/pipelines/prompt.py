@@ -1,0 +1,209 @@
+"""`subsa prompt`: labelled rows and a table in; the table with predictions out."""
+
+import contextlib
+import dataclasses
+import itertools
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from subsa_jax.data import writing
+from subsa_jax.data.formats.base import TableOptions
+from subsa_jax.data.labelled import label_cell, label_key, read_examples
+from subsa_jax.data.shares import Share, open_share
+from subsa_jax.data.tables import Record
+from subsa_jax.data.texts import Text, is_blank
+from subsa_jax.models import hub
+from subsa_jax.pipelines import results, summary
+from subsa_jax.pipelines.labellers import open_labeller
+from subsa_jax.pipelines.prompt_config import PromptConfig
+from subsa_jax.pipelines.wording import Wording, settled_task
+from subsa_jax.prompting.retrieval import Retriever
+from subsa_jax.runtime.errors import InputError
+from subsa_jax.runtime.hosts import Hosts
+from subsa_jax.runtime.progress import Stopwatch, progress_bar
+from subsa_jax.tasks.metrics import accuracy
+
+MAX_ROWS = 1_000_000  # The table is held in memory.
+
+
+class _Done(NamedTuple):
+    """One process's rows, and what became of them."""
+
+    records: list[Record]
+    cells: dict[str, list[Any]]
+    tally: dict[str, int]
+
+
+def label_rows(config: PromptConfig, hosts: Hosts, *, tasks: Path) -> str:
+    """Labels every row that has a text, and writes all the rows.
+
+    Args:
+        config: The flags.
+        hosts: The processes, each of which labels its own share of the rows.
+        tasks: The folder of shipped tasks.
+
+    Returns:
+        A summary for the user.
+    """
+    watch, table = Stopwatch(), config.table
+    task = hosts.on_first(lambda: settled_task(config.wording, tasks))
+    if task.text_columns and table.text_columns == TableOptions().text_columns:
+        table = dataclasses.replace(table, text_columns=task.text_columns)
+    plain = TableOptions(
+        text_columns=table.text_columns, encoding=config.labelled_encoding
+    )
+    with watch.stage("read"), open_share(config.input, table, hosts) as share:
+        examples = hosts.on_first(
+            lambda: read_examples(config.labelled, plain, config.label_column)
+        )
+        inputs = [*share.files, *examples.files]
+        hosts.on_first(lambda: results.check_results(config.output, inputs))
+        wording = hosts.together(
+            lambda: Wording(config, task, examples, share.text_columns)
+        )
+        rows = hosts.together(lambda: _read(share))
+        counts = hosts.gather(len(rows))
+        _check_size(sum(counts), config.input)
+        first = sum(counts[: hosts.index])
+        queries = hosts.together(lambda: wording.queries([t for _, t in rows], first))
+    with watch.stage("label"):
+        own = hosts.together(lambda: _label(config, wording, rows, queries))
+    parts = hosts.gather(own)
+    return hosts.on_first(lambda: _finish(config, wording, parts, watch))
+
+
+def _read(share: Share) -> list[tuple[Record, Text]]:
+    rows = zip(share.records(), share.texts(), strict=True)
+    return list(itertools.islice(rows, MAX_ROWS + 1))
+
+
+def _check_size(num_rows: int, source: str) -> None:
+    if not num_rows:
+        raise InputError(f"{source} has no rows. Give a table with texts in it.")
+    if num_rows > MAX_ROWS:
+        raise InputError(
+            f"{source} has more than the limit of {MAX_ROWS:,} rows. Label it in parts."
+        )
+
+
+def _label(
+    config: PromptConfig,
+    wording: Wording,
+    rows: list[tuple[Record, Text]],
+    queries: list[Text],
+) -> _Done:
+    from subsa_jax.models.sentence import load_encoder
+
+    options, packer, texts = config.examples, wording.packer, [t for _, t in rows]
+    places = [place for place, text in enumerate(texts) if not is_blank(text)]
+    tally = dict.fromkeys(("examples", "bare"), 0)
+    with contextlib.ExitStack() as stack:
+        labeller = open_labeller(config, wording, stack)
+        encoder = load_encoder(options.encoder)
+        retriever = Retriever(
+            packer.texts,
+            encoder.encode(packer.texts),
+            retrieval=options.retrieval,
+            seed=options.seed,
+        )
+        cells: dict[str, list[Any]] = {n: [None] * len(rows) for n in labeller.columns}
+        bar = stack.enter_context(
+            progress_bar("Labelling", total=len(places), unit="row")
+        )
+        for start in range(0, len(places), labeller.group_size):
+            group = places[start : start + labeller.group_size]
+            vectors = encoder.stream([texts[p] for p in group], advance=lambda _: None)
+            chosen = [
+                (
+                    queries[p],
+                    packer.choose(queries[p], retriever.candidates(texts[p], v)),
+                )
+                for p, v in zip(group, np.concatenate(list(vectors)), strict=True)
+            ]
+            for place, found in zip(
+                group, labeller.label(chosen, bar.update), strict=True
+            ):
+                for column, cell in zip(cells.values(), found, strict=True):
+                    column[place] = cell
+            tally["examples"] += sum(len(examples) for _, examples in chosen)
+            tally["bare"] += sum(not examples for _, examples in chosen)
+        tally["asked"], tally["reused"] = labeller.counts()
+    tally |= {
+        "rows": len(rows),
+        "filled": len(places),
+        "cut": sum(query != text for query, text in zip(queries, texts, strict=True)),
+        "known": sum(retriever.knows(texts[place]) for place in places),
+    }
+    cells["is_filled"] = [not is_blank(text) for text in texts]
+    return _Done([record for record, _ in rows], cells, tally)
+
+
+def _finish(
+    config: PromptConfig, wording: Wording, parts: list[_Done], watch: Stopwatch
+) -> str:
+    records = [record for part in parts for record in part.records]
+    cells = {n: [c for part in parts for c in part.cells[n]] for n in parts[0].cells}
+    tally = {name: sum(part.tally[name] for part in parts) for name in parts[0].tally}
+    is_filled, lines = cells.pop("is_filled"), _tally_lines(config, wording, tally)
+    facts: dict[str, Any] = {
+        "model": wording.model and _identity(wording.model),
+        "encoder": _identity(hub.locate(config.examples.encoder)),
+        "counts": tally,
+        "seconds": watch.seconds,
+    }
+    if guesses := cells.get("prediction"):
+        classes = wording.classes
+        if num_unclear := tally["filled"] - sum(g is not None for g in guesses):
+            lines.append(
+                f"{num_unclear:,} replies were no label, or were cut off at "
+                "--max_new_tokens; their prediction is empty, and `reply` has the text."
+            )
+        keys = [label_key(label_cell(r, config.label_column)) for r in records]
+        scored = [place for place, key in enumerate(keys) if key and is_filled[place]]
+        if scored:
+            truths = [classes.places.get(keys[place], keys[place]) for place in scored]
+            score = accuracy(truths, [guesses[place] for place in scored])
+            facts["accuracy"] = score._asdict()
+            strangers = sorted({truth for truth in truths if isinstance(truth, str)})
+            lines += summary.accuracy_lines(score, strangers)
+        cells["prediction"] = [
+            None if g is None else classes.labels[g] for g in guesses
+        ]
+    extended, renames = writing.add_columns(records, dict(cells))
+    results.write_results(config.output, extended, config, facts)
+    lines += summary.column_lines(renames, config.output, extended)
+    return "\n".join([*lines, summary.timings(watch)])
+
+
+def _identity(files: hub.ModelFiles) -> dict[str, str]:
+    return {"name": files.name, "revision": files.fingerprint()}
+
+
+def _tally_lines(
+    config: PromptConfig, wording: Wording, tally: dict[str, int]
+) -> list[str]:
+    examples, words = wording.examples, wording.classes.words
+    skipped = f"; skipped {examples.num_skipped:,} with no text or no label"
+    notes = {
+        "bare": "prompts had no room for an example",
+        "cut": "texts were cut short",
+        "known": "rows are also examples, and were left out of their own prompts",
+        "reused": "prompts had been answered before, and were not asked again",
+    }
+    lines = [
+        f"Read {len(examples.texts):,} examples of {len(words):,} classes"
+        f"{skipped if examples.num_skipped else ''}.",
+        f"{'Wrote prompts for' if config.prompts_only else f'{config.model} read'} "
+        f"{tally['filled']:,} of {tally['rows']:,} rows, with "
+        f"{tally['examples'] / max(tally['filled'], 1):.1f} examples in a prompt on "
+        f"average{f': {config.output}' if config.output else '.'}",
+        *(f"{tally[name]:,} {note}." for name, note in notes.items() if tally[name]),
+    ]
+    if all(word.lstrip("-").isdigit() for word in words):
+        lines.append(
+            "The labels are numbers; models do better with words, as in "
+            "--label_words=0=negative,1=positive."
+        )
+    return lines

@@ -1,0 +1,183 @@
+"""Settles how a user's rows are put to a model, from the flags and any task."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from subsa_jax.data.formats.cells import as_text
+from subsa_jax.data.formats.columns import listing
+from subsa_jax.data.labelled import Examples, label_key
+from subsa_jax.data.texts import Text
+from subsa_jax.models import hub
+from subsa_jax.models.decoder_text import load_text_model
+from subsa_jax.pipelines.prompt_config import PromptConfig, WordingOptions
+from subsa_jax.prompting.packing import DEFAULT_MAX_TOKENS, Packer, default_instruction
+from subsa_jax.prompting.pieces import PieceEncoder, estimate_tokens
+from subsa_jax.runtime.errors import InputError
+from subsa_jax.selection.methods import choice
+from subsa_jax.tasks.definition import Task, read_task
+from subsa_jax.tasks.template import Template
+
+MAX_CLASSES = 1000
+CONTENT_FREE = "N/A"  # The query with which a model is calibrated.
+
+
+@dataclasses.dataclass(frozen=True)
+class Classes:
+    """The classes, in a fixed order.
+
+    Attributes:
+        labels: Each as the tables spell it.
+        words: Each as the model sees it.
+        places: The class that a `label_key` names, be it a label's or a word's.
+    """
+
+    labels: list[Any]
+    words: list[str]
+    places: dict[str, int]
+
+
+class Wording:
+    """All that turns a user's text into a prompt. Making one checks that it can.
+
+    Attributes:
+        examples: The labelled rows.
+        classes: Their classes.
+        scoring: "sum" or "mean".
+        model: The model whose tokenizer counts, if there is one.
+        encoder: That tokenizer.
+        options: Each class's answer in its tokens; none without it.
+        packer: Writes the prompts.
+    """
+
+    def __init__(
+        self,
+        config: PromptConfig,
+        task: Task,
+        examples: Examples,
+        columns: tuple[str, ...],
+    ) -> None:
+        self._config, self.examples, self.scoring = config, examples, task.scoring
+        self.classes = classes_of(examples, task.label_words)
+        template, words = Template(task.template, columns), self.classes.words
+        answers = [template.answer(word) for word in words]
+        blank = ("",) * len(columns)
+
+        is_remote = bool(config.endpoint.base_url)
+        name = config.examples.tokenizer or ("" if is_remote else config.model)
+        self.model = hub.locate(name) if name else None
+        self.encoder: PieceEncoder | None = None
+        self.options: list[list[int]] = []
+        self._most: int | None = None  # The model's own limit, where it is known.
+        count, reserve = estimate_tokens, max(map(estimate_tokens, answers))
+        if self.model:
+            text_model = load_text_model(self.model)
+            self.encoder = PieceEncoder(text_model)
+            ending = task.separator + template.question(blank)
+            self.options = self.encoder.options(answers, ending)
+            count = self.encoder.count
+            reserve = len(text_model.start_ids) + max(map(len, self.options))
+            self._most = None if config.examples.tokenizer else text_model.max_tokens
+        if config.local.calibrate:
+            reserve += len(columns) * len(f" {CONTENT_FREE}")
+
+        self._max_tokens = self._token_limit()
+        instruction = task.instruction
+        self.packer = Packer(
+            texts=examples.texts,
+            words=[words[self.classes.places[key]] for key in examples.keys],
+            template=template,
+            instruction=default_instruction(words)
+            if instruction is None
+            else instruction,
+            separator=task.separator,
+            count=count,
+            limit=self._max_tokens - reserve,
+            max_examples=config.examples.max_examples,
+        )
+        if (fixed := self.packer.length(blank)) >= self.packer.limit:
+            raise self._too_long(
+                f"The instruction and template take {fixed:,} tokens, and the label "
+                f"{max(words, key=len)[:40]!r} {reserve:,}, which leaves no room",
+                "a shorter --instruction or --label_words",
+            )
+
+    def queries(self, texts: list[Text], first_row: int) -> list[Text]:
+        """Checks that each text fits a prompt, or with `--truncate` makes it."""
+        queries = list(texts)
+        for place, text in enumerate(texts):
+            if (excess := self.packer.length(text) - self.packer.limit) <= 0:
+                continue
+            if not self._config.examples.truncate:
+                raise self._too_long(
+                    f"{self._config.input}, row {first_row + place} (from 0) needs "
+                    f"{self._max_tokens + excess:,} tokens with no example; too many",
+                    "--truncate to cut such texts",
+                )
+            queries[place] = self.packer.shortened(text)
+        return queries
+
+    def _token_limit(self) -> int:
+        asked, most = self._config.examples.max_tokens, self._most
+        if asked and most and asked > most:
+            raise InputError(
+                f"--max_tokens={asked} is more than the {most:,} that "
+                f"{self._config.model} can read. Ask for fewer."
+            )
+        return asked or min(DEFAULT_MAX_TOKENS, most or DEFAULT_MAX_TOKENS)
+
+    def _too_long(self, fault: str, remedy: str) -> InputError:
+        if self._most is None or self._max_tokens < self._most:
+            most = f" (up to {self._most:,})" if self._most else ""
+            remedy += f", or a larger --max_tokens{most}"
+        return InputError(
+            f"{fault} in a prompt of {self._max_tokens:,}. Give {remedy}."
+        )
+
+
+def settled_task(options: WordingOptions, shipped: Path) -> Task:
+    """Reads the task, if there is one, and lays the flags over it."""
+    task = read_task(options.task, shipped) if options.task else Task()
+    given: dict[str, Any] = {
+        "scoring": choice("scoring", task.scoring, ("sum", "mean"))
+    }
+    for name in ("instruction", "template"):
+        if (value := getattr(options, name)) is not None:
+            given[name] = value.replace("\\n", "\n")  # A shell passes on the two signs.
+    if options.label_words:
+        pairs = [item.partition("=") for item in options.label_words]
+        if not all(label.strip() and word.strip() for label, _, word in pairs):
+            raise InputError(
+                "--label_words takes LABEL=WORD pairs, as in 0=negative,1=positive, "
+                f"not {','.join(options.label_words)!r}."
+            )
+        given["label_words"] = {label.strip(): word.strip() for label, _, word in pairs}
+    return dataclasses.replace(task, **given)
+
+
+def classes_of(examples: Examples, label_words: dict[str, str]) -> Classes:
+    """Lists the classes that have words, or else those of the examples."""
+    if not label_words:
+        ranked = sorted(examples.labels.items())
+        label_words = {key: as_text(label) for key, label in ranked}
+    if len(label_words) > MAX_CLASSES:
+        raise InputError(
+            f"There are {len(label_words):,} classes, over the limit of "
+            f"{MAX_CLASSES:,}. Check that --label_column names the labels."
+        )
+    by_word = {label_key(word): i for i, word in enumerate(label_words.values())}
+    by_label = {label_key(label): i for i, label in enumerate(label_words)}
+    if min(len(by_word), len(by_label)) < len(label_words) or "" in by_word:
+        raise InputError(
+            f"The label words {listing(label_words.values())} must all differ, and "
+            "so must their labels. Give each class its own."
+        )
+    places, labels = by_word | by_label, list[Any](label_words)
+    for key, label in examples.labels.items():
+        if key not in places:
+            raise InputError(
+                f"--labelled has the label {as_text(label)!r}, but there are words "
+                f"only for {listing(label_words)}. Correct it, or give --label_words."
+            )
+        labels[places[key]] = label
+    return Classes(labels, list(label_words.values()), places)
