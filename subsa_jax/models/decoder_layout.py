@@ -39,8 +39,8 @@ class Layout:
         sizes = [size for size in range(1, count + 1) if count % size == 0]
         if type(self.num_stages) is not int or self.num_stages not in sizes:
             raise InputError(
-                f"--model_devices is {self.num_stages!r}, but must divide the number of "
-                f"local devices, {count}. Use {' or '.join(map(str, sizes))}."
+                f"--model_devices is {self.num_stages!r}, but must divide the "
+                f"{count} local devices. Use {' or '.join(map(str, sizes))}."
             )
 
     @property

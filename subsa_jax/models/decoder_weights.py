@@ -81,7 +81,9 @@ def param_shapes(config: DecoderConfig, dtype: str) -> dict[str, Any]:
     chunk, hidden = Chunk(*np.zeros((3, 1, 1), np.int32)), (1, 1, config.dim)
 
     def shapes(module: nn.Module, *inputs: Any) -> Any:
-        variables = jax.eval_shape(lambda *x: module.init(jax.random.key(0), *x), *inputs)
+        variables = jax.eval_shape(
+            lambda *x: module.init(jax.random.key(0), *x), *inputs
+        )
         return jax.tree.map(lambda leaf: leaf.update(dtype=dtype), variables["params"])
 
     states = jax.ShapeDtypeStruct(hidden, np.float32)

@@ -16,6 +16,7 @@ DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@[\w./-]+)?", re.ASCII)
 # A model loads without these, but gives other vectors.
 _SETTINGS_FILES = ("modules.json", "sentence_bert_config.json")
+_MODEL_SUFFIXES = (".json", ".txt", ".safetensors", ".msgpack")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +47,7 @@ class ModelFiles:
         states = [
             (str(path), path.stat().st_size, path.stat().st_mtime_ns)
             for path in paths
-            if path.suffix in (".json", ".txt", ".safetensors") and path.is_file()
+            if path.suffix in _MODEL_SUFFIXES and path.is_file()
         ]
         return hashlib.blake2b(repr(states).encode(), digest_size=10).hexdigest()
 
@@ -84,15 +85,18 @@ class ModelFiles:
         )
 
 
-def locate(model: str | os.PathLike[str]) -> ModelFiles:
+def locate(
+    model: str | os.PathLike[str], *, example: str = DEFAULT_ENCODER
+) -> ModelFiles:
     """Resolves a folder, or a Hub name with an optional `@revision`.
 
     A cached model is used as it is, with no network call. As in
-    sentence-transformers, that organisation's own names need no prefix.
+    sentence-transformers, that organisation's own names need no prefix. Errors suggest
+    `example`.
     """
     if not isinstance(model, str | os.PathLike):
         raise InputError(
-            f"model must be a name or a folder, such as {DEFAULT_ENCODER}, not "
+            f"model must be a name or a folder, such as {example}, not "
             f"{type(model).__name__}."
         )
     given = os.fspath(model)
@@ -104,7 +108,7 @@ def locate(model: str | os.PathLike[str]) -> ModelFiles:
     if not (isinstance(model, str) and _HUB_NAME.fullmatch(given) and len(given) < 200):
         raise InputError(
             f"The model folder {given!r} does not exist. Check the path, or give a "
-            f"name on the Hugging Face Hub, such as {DEFAULT_ENCODER}."
+            f"name on the Hugging Face Hub, such as {example}."
         )
     return _locate_on_hub(given)
 

@@ -56,7 +56,9 @@ class LanguageModel:
         self._params["head"] |= tied
         # As an input and not a constant, a window needs no program of its own.
         self._windows = {
-            f"layer_{index}": _copies(np.array(size, np.int32), stages[f"layer_{index}"])
+            f"layer_{index}": _copies(
+                np.array(size, np.int32), stages[f"layer_{index}"]
+            )
             for index, size in enumerate(config.windows)
         }
 

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from subsa_jax.data.texts import Text
+from subsa_jax.data.texts import Text, checked_texts
 from subsa_jax.models import hub, packing
 from subsa_jax.models.encoder import (
     Encoder,
@@ -200,21 +200,5 @@ def embed(
     Raises:
         InputError: A `ValueError` that names what is wrong with an argument.
     """
-    # A mapping or a data frame would give its keys, and a set no fixed order.
-    is_wrong = isinstance(texts, str | bytes | Mapping | Set) or not np.iterable(texts)
-    if is_wrong or hasattr(texts, "columns"):
-        raise InputError(
-            f"texts must be a list of strings, not {type(texts).__name__}. Put a "
-            "single text in a list; of a table, give one column."
-        )
-    checked: list[Text] = []
-    for index, text in enumerate(texts):
-        parts = (text,) if isinstance(text, str) else text
-        is_row = isinstance(parts, list | tuple | np.ndarray) and np.iterable(parts)
-        if not (is_row and len(parts) and all(isinstance(part, str) for part in parts)):
-            raise InputError(
-                f"texts[{index}] is {' '.join(repr(text).split()):.40}, not a string "
-                "or a pair of strings. Remove or replace it."
-            )
-        checked.append(tuple(parts))
+    checked = checked_texts(texts)
     return load_encoder(model).encode(checked)

@@ -42,7 +42,7 @@ class TextTokenizer:
         if not isinstance(limit, int | float) or limit < _LEAST_LIMIT:
             raise files.unfit(f"gives {limit!r} as its length limit")
 
-        tokenizer = _read_tokenizer(files)
+        tokenizer = read_tokenizer(files)
         # The padding and limit inside tokenizer.json are left over from training.
         tokenizer.no_padding()
         tokenizer.no_truncation()
@@ -91,7 +91,8 @@ class TextTokenizer:
         return Tokenized(ids, types, is_cut=True)
 
 
-def _read_tokenizer(files: ModelFiles) -> Tokenizer:
+def read_tokenizer(files: ModelFiles) -> Tokenizer:
+    """Loads a model's tokenizer as it was saved."""
     # Importing transformers takes seconds, and only older models need it.
     if path := files.find("tokenizer.json"):
         try:

@@ -4,10 +4,11 @@ import dataclasses
 
 from subsa_jax.data.formats.base import TableOptions
 from subsa_jax.models.hub import DEFAULT_ENCODER
+from subsa_jax.runtime.checks import check_count, choice
 from subsa_jax.runtime.cluster import HostOptions, default_cache_dir
 from subsa_jax.runtime.errors import InputError
 from subsa_jax.runtime.flags import REPEATABLE
-from subsa_jax.selection.methods import SelectOptions, check_count, choice
+from subsa_jax.selection.methods import SelectOptions
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

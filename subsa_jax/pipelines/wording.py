@@ -13,8 +13,8 @@ from subsa_jax.models.decoder_text import load_text_model
 from subsa_jax.pipelines.prompt_config import PromptConfig, WordingOptions
 from subsa_jax.prompting.packing import DEFAULT_MAX_TOKENS, Packer, default_instruction
 from subsa_jax.prompting.pieces import PieceEncoder, estimate_tokens
+from subsa_jax.runtime.checks import choice
 from subsa_jax.runtime.errors import InputError
-from subsa_jax.selection.methods import choice
 from subsa_jax.tasks.definition import Task, read_task
 from subsa_jax.tasks.template import Template
 

@@ -14,8 +14,8 @@ from subsa_jax.models.decoder_text import load_text_model
 from subsa_jax.prompting.packing import DEFAULT_MAX_TOKENS, Packer, default_instruction
 from subsa_jax.prompting.pieces import PieceEncoder, estimate_tokens
 from subsa_jax.prompting.retrieval import Retriever
+from subsa_jax.runtime.checks import check_count, choice
 from subsa_jax.runtime.errors import InputError
-from subsa_jax.selection.methods import check_count, choice
 from subsa_jax.tasks.template import Template
 
 

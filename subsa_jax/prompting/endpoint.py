@@ -11,8 +11,8 @@ from subsa_jax.prompting.endpoint_format import make_request
 from subsa_jax.prompting.endpoint_options import EndpointOptions, read_key
 from subsa_jax.prompting.replies import Reply
 from subsa_jax.prompting.reply_store import ReplyStore, request_digest
+from subsa_jax.runtime.checks import check_count
 from subsa_jax.runtime.errors import InputError
-from subsa_jax.selection.methods import check_count
 
 if TYPE_CHECKING:
     from subsa_jax.prompting.endpoint_client import Client

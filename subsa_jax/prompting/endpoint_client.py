@@ -74,6 +74,9 @@ class Client:
             try:
                 content = (await create(**body)).text
             except openai.APIStatusError as error:
+                # An answer of a kind: as a failure, one row would block every rerun.
+                if error.status_code == 400 and error.code == "content_filter":
+                    return Reply("", is_cut=True)
                 if field := _refused_field(error, body):
                     refused.add(field)
                     continue

@@ -10,8 +10,8 @@ import os
 import re
 import urllib.parse
 
+from subsa_jax.runtime.checks import check_count
 from subsa_jax.runtime.errors import InputError
-from subsa_jax.selection.methods import check_count
 
 DEFAULT_KEY_VARIABLE = "OPENAI_API_KEY"
 _MOST_CONCURRENCY = 512

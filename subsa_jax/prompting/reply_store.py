@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -61,9 +61,15 @@ class ReplyStore:
 
     def put(self, digest: str, reply: Reply) -> None:
         """Saves a reply, unless another process has saved one first."""
-        with self._explained():
-            self._database.execute(
-                "INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?)", (digest, *reply)
+        self.put_all({digest: reply})
+
+    def put_all(self, replies: Mapping[str, Reply]) -> None:
+        """Does `put` for each, so that a kill leaves all of them or none."""
+        with self._explained(), self._database:
+            self._database.execute("BEGIN IMMEDIATE")
+            self._database.executemany(
+                "INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?)",
+                ((digest, *reply) for digest, reply in replies.items()),
             )
 
     def close(self) -> None:

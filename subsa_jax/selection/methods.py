@@ -3,9 +3,10 @@
 import contextlib
 import dataclasses
 import numbers
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
+from subsa_jax.runtime.checks import check_count, choice
 from subsa_jax.runtime.errors import InputError
 
 
@@ -114,29 +115,6 @@ def _weight(name: str, value: object) -> float:
     raise InputError(
         f"{name} must be 0 or a number from 1e-100 to 1e100 in size, not {value!r}."
     )
-
-
-def choice(name: str, value: str, choices: Iterable[str]) -> str:
-    """Finds a choice however it is cased or hyphenated, or lists the choices."""
-    spelled = {_plain(option): option for option in choices}
-    if _plain(value) not in spelled:
-        raise InputError(
-            f"There is no {name} {value!r}. Choose from {', '.join(spelled.values())}."
-        )
-    return spelled[_plain(value)]
-
-
-def _plain(name: str) -> str:
-    return str(name).strip().lower().replace("-", "").replace("_", "")
-
-
-def check_count(name: str, value: object, *, least: int) -> None:
-    """Refuses anything but a whole number of at least `least`."""
-    is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    if not is_whole or int(value) < least:  # type: ignore[call-overload]
-        raise InputError(
-            f"The {name} must be a whole number, {least} or more, not {value!r}."
-        )
 
 
 def check_budget(budget: int, num_open: int, why: str = "") -> None:

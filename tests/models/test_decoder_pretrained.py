@@ -1,0 +1,37 @@
+"""Three real decoders, downloaded on first use, against transformers."""
+
+import csv
+
+import numpy as np
+import pytest
+
+from subsa_jax.data.sample import SAMPLE
+from subsa_jax.models import hub
+from subsa_jax.models.language import load_language_model
+from tests.decoders import our_logits, their_logits
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "openai-community/gpt2",
+        "EleutherAI/gpt-neo-125m",
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+    ],
+)
+def test_tokens_and_logits_match_transformers(name):
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    with SAMPLE.open(encoding="utf-8") as file:
+        text = "\n".join([row["text"] for row in csv.DictReader(file)][:40])
+    model = load_language_model(hub.locate(name))
+    ids = model.text.start_ids + model.text.encode([text])[0]
+    assert ids == AutoTokenizer.from_pretrained(name)(text).input_ids
+
+    # Past GPT-Neo's window of 256, and into a second chunk that is mostly padding.
+    ids = ids[:330]
+    peer = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    ours, theirs = our_logits(model, ids), their_logits(peer, ids)
+    assert len(ours) == 330
+    np.testing.assert_allclose(ours, theirs, atol=2e-3, rtol=0)

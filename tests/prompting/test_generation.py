@@ -1,0 +1,121 @@
+"""Cached generation against transformers run afresh for every token."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+
+from subsa_jax.models import hub
+from subsa_jax.models.language import load_language_model
+from subsa_jax.prompting.generation import generate
+from subsa_jax.runtime.errors import InputError
+from tests import decoders
+from tests.decoders import END, MAX_TOKENS, loaded, peer, their_logits, tokens
+
+PROMPTS = [tokens(size) for size in (300, 1, 250, 9, 64)]
+
+
+@functools.cache
+def their_tokens(name, row):
+    ids = list(PROMPTS[row])
+    for _ in range(12):
+        ids.append(int(their_logits(peer(name), ids, 1)[0].argmax()))
+    new = ids[len(PROMPTS[row]) :]
+    return new[: new.index(END)] if END in new else new
+
+
+class Numerals:
+    """Spells tokens as numbers, since a random model's bytes are not UTF-8."""
+
+    max_tokens, end_ids = MAX_TOKENS, (END,)
+
+    @staticmethod
+    def decode(ids):
+        return "".join(f"<{token}>" for token in ids)
+
+
+@pytest.fixture
+def spelling(monkeypatch):
+    def load(name, **options):
+        monkeypatch.setattr(loaded(name, **options), "text", Numerals())
+        return loaded(name, **options)
+
+    return load
+
+
+def check(model, name):
+    done = []
+    texts = generate(model, PROMPTS, max_new_tokens=12, advance=done.append)
+    assert texts == [Numerals.decode(their_tokens(name, row)) for row in range(5)]
+    assert sum(done) == 5
+
+
+@pytest.mark.parametrize("name", ["gpt_neo", "llama"])
+def test_greedy_text_is_that_of_transformers(spelling, name):
+    check(spelling(name), name)
+
+
+@pytest.mark.many_devices
+@pytest.mark.parametrize("model_devices", [1, 4])
+def test_any_spread_over_devices_gives_the_same_text(spelling, model_devices):
+    if jax.local_device_count() % model_devices:
+        pytest.skip("needs several devices")
+    check(spelling("gptj", model_devices=model_devices), "gptj")
+
+
+def test_a_stop_string_may_span_tokens_and_is_left_out(spelling):
+    wholes = [Numerals.decode(their_tokens("gpt_neo", row)) for row in range(5)]
+    third, fourth = their_tokens("gpt_neo", 0)[2:4]
+    stop = f"{third}><{fourth}"
+    texts = generate(spelling("gpt_neo"), PROMPTS, max_new_tokens=12, stop=["no", stop])
+    assert texts == [whole.partition(stop)[0] for whole in wholes]
+    assert len(texts[0]) < len(wholes[0])
+
+
+def test_an_end_token_ends_the_text(spelling):
+    model, whole = spelling("gpt_neo"), their_tokens("gpt_neo", 0)
+    model.text.end_ids = (whole[3],)
+    texts = generate(model, PROMPTS, max_new_tokens=12)
+    assert texts[0] == Numerals.decode(whole[: whole.index(whole[3])])
+
+
+def test_samples_follow_the_models_distribution_and_the_seed(spelling):
+    model, prompt = spelling("gpt_neo"), tokens(9)
+    draw = functools.partial(generate, model, max_new_tokens=1, temperature=0.5)
+    texts = draw([prompt] * 600, seed=1)
+    weights = np.exp(their_logits(peer("gpt_neo"), prompt, 1)[0] / 0.5)
+    for token in np.argsort(-weights)[:3]:
+        chance = float(weights[token] / weights.sum())
+        error = np.sqrt(chance * (1 - chance) / 600)
+        assert texts.count(f"<{token}>") / 600 == pytest.approx(chance, abs=4 * error)
+    assert draw([prompt] * 16, seed=1) == texts[:16] != draw([prompt] * 16, seed=2)
+
+
+def test_a_real_model_continues_as_in_transformers():
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    name = "openai-community/gpt2"
+    model = load_language_model(hub.locate(name))
+    (prompt,) = model.text.encode(["Spain: Madrid\nItaly: Rome\nFrance:"])
+    theirs = AutoModelForCausalLM.from_pretrained(name).generate(
+        torch.tensor([prompt]), max_new_tokens=6, do_sample=False
+    )
+    whole = model.text.decode(theirs[0, len(prompt) :].tolist())
+    assert generate(model, [prompt], max_new_tokens=6) == [whole]
+    assert generate(model, [prompt], max_new_tokens=6, stop="\n") == [" Paris"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"max_new_tokens": 0}, "max_new_tokens must be a whole number"),
+        ({"max_new_tokens": 301}, "Prompt 0 has 300 tokens and may gain 301"),
+        ({"temperature": -1}, "temperature is -1"),
+        ({"stop": [""]}, "stop string is empty"),
+    ],
+)
+def test_bad_arguments_are_refused(changes, message):
+    with pytest.raises(InputError, match=message):
+        generate(decoders.loaded("gptj"), PROMPTS, **{"max_new_tokens": 1} | changes)
