@@ -4,30 +4,31 @@ F(A) = Σ_i max_{a in A} cos(i, a). A small pool gets the exact greedy. A larger
 gets, for each round of picks:
 
 1. The greedy on a sample, which is the whole pool if that is of middling size.
-2. Medoid steps on the whole pool: each pick gives way to the row of its cell that
-   serves the cell best. None lowers F.
-3. If the sample was a part of the pool, a few picks for the rows served worst.
-4. The greedy among the picks alone, to put them in order and measure their gains.
+2. If it is not, Lloyd's steps on a wider sample, to shed the first one's noise.
+3. A pass that divides the pool into cells, each of which gives its medoid.
+4. If there was sampling, a few picks for the rows served worst.
+5. The greedy among the picks alone, to put them in order and measure their gains.
 """
+
+import functools
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from subsa_jax.runtime.progress import progress_bar
 from subsa_jax.selection import cover_exact, cover_few, cover_sample, geometry
-from subsa_jax.selection.kmeans_cells import TIE, Cells
+from subsa_jax.selection.kmeans_cells import Cells
 from subsa_jax.selection.methods import SelectOptions
 from subsa_jax.selection.pool import Pool
 
 _EXACT_ROWS = 8192
 _SAMPLE_ROWS = 20_480
-_SAMPLE_VALUES = 2**26
+_WIDE_SAMPLE_ROWS = 65_536
+_SAMPLE_VALUES = 2**26  # Long rows make for smaller samples.
 _ROUND_PICKS = 2048
-_MAX_STEPS = 3
-_STEP_ROWS = 2**19  # Medoid steps after the first may read this many rows in all.
+_LLOYD_STEPS = 5
 _RESERVE = 64  # One pick in this many is kept for the rows served worst.
-_SCREENED_ROWS = 65_536
-_TAIL_ROWS = 2048
+_WORST_ROWS = 2048
 
 
 def select(
@@ -39,7 +40,7 @@ def select(
         The new rows, best first, and what each added to F. On a pool larger than
         the sample, those gains are estimates.
     """
-    cells = Cells(pool, geometry.measure(pool, centre=False))
+    cells = Cells(pool, geometry.measure(pool, centre=False), by_distance=False)
     if pool.num_usable <= _EXACT_ROWS:
         rows = pool.usable_rows(np.arange(pool.num_usable))
         units, known = cells.units(rows), np.flatnonzero(np.isin(rows, chosen))
@@ -62,75 +63,80 @@ def select(
 
 def _pick(cells: Cells, count: int, generator: np.random.Generator) -> np.ndarray:
     """Makes one round of picks, in no particular order."""
-    picks, scores = _from_sample(cells, count, generator), cells.floors
+    pool = cells.pool
+    sample = _sample(pool, _SAMPLE_ROWS, generator)
+    is_sampled = len(sample) < pool.num_usable
+    reserve = count // _RESERVE if is_sampled else 0
+    picks, scores = _greedy(cells, sample, count - reserve, generator), cells.floors
     if len(picks):
-        picks, scores = _to_medoids(cells, picks)
+        centres = cells.units(picks)
+        if is_sampled:
+            wide = _sample(pool, _WIDE_SAMPLE_ROWS, generator)
+            centres = _lloyd(cells.part(wide), centres)
+        # A row's summed cosine to a cell is its product with the cell's sum, so the
+        # medoid is the row nearest the mean.
+        division = cells.divide(centres)
+        picks = cells.closest(division, division.means(centres))
+        picks, scores = picks[picks >= 0], pool.collect(division.scores)
     if missing := count - len(picks):
-        picks = np.append(picks, _for_the_worst(cells, picks, scores, missing, generator))
+        wide = pool.sample(generator, _WIDE_SAMPLE_ROWS)
+        picks = np.append(picks, _for_the_worst(cells, wide, picks, scores, missing))
     if missing := count - len(picks):  # So few rows are open that samples miss them.
         picks = np.append(picks, cells.farthest(scores, missing, picks))
     return picks
 
 
-def _from_sample(
-    cells: Cells, count: int, generator: np.random.Generator
+def _greedy(
+    cells: Cells, sample: np.ndarray, count: int, generator: np.random.Generator
 ) -> np.ndarray:
-    """Runs the greedy on a sample, leaving some picks unmade if it is only a part."""
-    pool = cells.pool
-    sample, seed = _sample(pool, generator), int(generator.integers(2**63))
-    weight = pool.num_usable / len(sample)
+    """Picks `count` rows of a sample, or all that are open."""
     is_open = cells.look_up(cells.is_open, sample)
-    count = min(count - (count // _RESERVE if weight > 1 else 0), int(is_open.sum()))
-    units, nearest = cells.units(sample), _nearest(cells, cells.floors, sample)
-    places = pool.hosts.on_first(
-        lambda: cover_sample.greedy(
-            units, nearest, is_open, count, weight=weight, seed=seed
-        )
+    work = functools.partial(
+        cover_sample.greedy,
+        cells.units(sample),
+        _nearest(cells, sample),
+        is_open,
+        min(count, int(is_open.sum())),
+        weight=cells.pool.num_usable / len(sample),
+        seed=int(generator.integers(2**63)),
     )
-    return sample[places]
+    return sample[cells.pool.hosts.on_first(work)]
 
 
-def _to_medoids(cells: Cells, picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Moves picks to their cells' medoids.
+def _lloyd(cells: Cells, centres: np.ndarray) -> Float[np.ndarray, "picks dim"]:
+    """Turns centres, at first the picks themselves, towards their cells' means.
 
-    A row's summed cosine to a cell is its product with the cell's sum, so the
-    medoid is the row nearest the cell's mean.
-
-    Returns:
-        The picks, and this process's rows' scores before the last move.
+    A mean's direction is nearer its rows than any row will be, and so would take
+    rows from earlier picks unfairly. Centres are shortened by that advantage.
     """
-    pool = cells.pool
-    for _ in range(min(_MAX_STEPS, 1 + _STEP_ROWS // pool.num_usable)):
-        units = cells.units(picks)
-        division = cells.divide(units)
-        means = division.sums / np.maximum(division.sizes, 1)[:, None]
-        rows, scores = cells.closest(division, means)
-        is_better = scores > np.einsum("ij,ij->i", units, means) - 0.5 + 2 * TIE
-        moves = pool.hosts.agree(is_better & ~np.isin(rows, picks))
-        picks = np.where(moves, rows, picks)
-        if not moves.any():
-            break
-    return picks, pool.collect(division.scores)
+    length = None
+    for _ in range(_LLOYD_STEPS):
+        division = cells.divide(centres)
+        if length is None:
+            most = np.linalg.norm(division.sums, axis=1).sum()
+            length = np.sum(centres * division.sums) / most if most else 1.0
+        means = division.means(centres)
+        lengths = np.linalg.norm(means, axis=1, keepdims=True)
+        centres = means * (np.clip(length, 0.1, 1) / np.where(lengths > 0, lengths, 1))
+    return centres
 
 
 def _for_the_worst(
-    cells: Cells,
-    picks: np.ndarray,
-    scores: np.ndarray,
-    count: int,
-    generator: np.random.Generator,
+    cells: Cells, sample: np.ndarray, picks: np.ndarray, scores: np.ndarray, count: int
 ) -> np.ndarray:
-    """Makes up to `count` more picks, for the rows of a wide sample served worst."""
-    pool = cells.pool
-    rows = pool.sample(generator, _SCREENED_ROWS)
-    rows = rows[cells.look_up(cells.is_open, rows) & ~np.isin(rows, picks)]
+    """Makes up to `count` more picks, for the rows of a sample that score least."""
+    rows = sample[cells.look_up(cells.is_open, sample) & ~np.isin(sample, picks)]
     # Every process sorts the same gathered values, so they agree.
-    tail = rows[np.argsort(cells.look_up(scores, rows), kind="stable")[:_TAIL_ROWS]]
-    units, nearest = cells.units(tail), _nearest(cells, scores, tail)
-    count = min(count, len(tail))
-    return tail[
-        pool.hosts.on_first(lambda: cover_few.for_the_worst(units, nearest, count))
-    ]
+    order = np.argsort(cells.look_up(scores, rows), kind="stable")
+    rows = np.sort(rows[order[:_WORST_ROWS]])
+    work = functools.partial(
+        cover_few.for_the_worst,
+        cells.units(picks),
+        cells.units(rows),
+        _nearest(cells, rows),
+        min(count, len(rows)),
+    )
+    return rows[cells.pool.hosts.on_first(work)]
 
 
 def _ordered(
@@ -138,20 +144,20 @@ def _ordered(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Orders picks on a fresh sample, since the one that made them flatters them."""
     pool, picks = cells.pool, np.sort(picks)
-    sample = _sample(pool, generator)
+    sample = _sample(pool, _SAMPLE_ROWS, generator)
     candidates, units = cells.units(picks), cells.units(sample)
-    nearest = _nearest(cells, cells.floors, sample)
+    nearest = _nearest(cells, sample)
     places, gains = pool.hosts.on_first(
         lambda: cover_few.in_order(candidates, units, nearest)
     )
     return picks[places], gains * (pool.num_usable / len(sample))
 
 
-def _sample(pool: Pool, generator: np.random.Generator) -> np.ndarray:
-    size = min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // pool.dim, _EXACT_ROWS))
-    return pool.sample(generator, size)
+def _sample(pool: Pool, size: int, generator: np.random.Generator) -> np.ndarray:
+    most = max(_SAMPLE_VALUES // pool.dim, _EXACT_ROWS)
+    return pool.sample(generator, min(size, most))
 
 
-def _nearest(cells: Cells, scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Turns some rows' scores into cosines to their nearest picks."""
-    return np.maximum(cells.look_up(scores, rows) + 0.5, -1)
+def _nearest(cells: Cells, rows: np.ndarray) -> np.ndarray:
+    """Gives some rows' cosines to their nearest earlier picks, or -1."""
+    return np.maximum(cells.look_up(cells.floors, rows), -1)

@@ -46,21 +46,24 @@ def greedy(
     Returns:
         The new picks' places in `units`, in order, and what each added to F.
     """
-    chosen = np.asarray(chosen, np.int32)
-    is_open = padded(np.ones(len(units), bool))
-    is_open[chosen] = False
     rows = jax.device_put(padded(units))
-    table = cosines(rows, rows)
-    nearest = padded(np.full(len(units), -1, np.float32), np.inf)
+    return greedy_on(cosines(rows, rows), len(units), budget, chosen)
+
+
+def greedy_on(
+    table: Float[Array, "size size"],
+    num_rows: int,
+    budget: int,
+    chosen: Int[np.ndarray, " chosen"],
+) -> tuple[Int[np.ndarray, " budget"], Float[np.ndarray, " budget"]]:
+    """Does `greedy` on a table of cosines, padded with zeros to `padded_size`."""
+    chosen = np.asarray(chosen, np.int32)
+    is_open = padded(np.ones(num_rows, bool))
+    is_open[chosen] = False
+    nearest = padded(np.full(num_rows, -1, np.float32), np.inf)
     if len(chosen):
-        nearest = _nearest(table, nearest, padded(chosen, 0, len(rows)), len(chosen))
+        nearest = _nearest(table, nearest, padded(chosen, 0, len(table)), len(chosen))
     return lazy_greedy(table, nearest, is_open, budget)
-
-
-def memory_bytes(num_rows: int, dim: int) -> int:
-    """Estimates what `greedy` allocates: the table, and two copies of the rows."""
-    size = padded_size(num_rows)
-    return 4 * size * (size + 2 * dim + _ROW_STEP)
 
 
 def padded_size(num_rows: int) -> int:

@@ -24,16 +24,19 @@ def in_order(
 
 
 def for_the_worst(
+    picks: Float[np.ndarray, "picks dim"],
     units: Float[np.ndarray, "rows dim"],
     nearest: Float[np.ndarray, " rows"],
     budget: int,
 ) -> Int[np.ndarray, " budget"]:
-    """Picks among badly served rows, given worst first, for each other's sake.
+    """Picks among rows that `picks` serve badly, for each other's sake.
 
-    A row's weight falls with its rank, and a pick earns nothing from itself. So a
-    topic with no pick wins, and a lone odd row does not.
+    A row weighs more the worse it is served, and a pick earns nothing from itself.
+    So a topic with no pick wins, and a lone odd row does not.
     """
-    weights = 1 / np.arange(_FLAT_RANKS, _FLAT_RANKS + len(units), dtype=np.float32)
+    nearest = np.maximum(nearest, _table(picks, units).max(axis=0, initial=-1))
+    ranks = np.argsort(np.argsort(nearest, kind="stable"))
+    weights = (1 / (ranks + _FLAT_RANKS)).astype(np.float32)
     table = _table(units, units) * weights
     np.fill_diagonal(table, -np.inf)
     return _greedy(table, nearest * weights, budget)[0]

@@ -19,7 +19,7 @@ from subsa_jax.selection.cover_exact import cosines, lazy_greedy, padded
 _CPU_TILE, _ACCELERATOR_TILE = 512, 2048
 _WIDEST = 255**2  # A gap, in the table's units.
 _LEAST_GAP = 1e-5  # Well above the rounding in a cosine.
-SELF=1.0
+
 
 def greedy(
     units: Float[np.ndarray, "sample dim"],
@@ -52,7 +52,7 @@ def greedy(
     table = _table(rows.reshape(-1, tile, rows.shape[1]), scale)
     # A pick serves itself perfectly, but not the other rows that it stands for.
     places = np.arange(len(units))
-    table[places, places] = np.sqrt(gaps * (1 - 1 / weight**SELF)).round()
+    table[places, places] = np.sqrt(gaps * (1 - 1 / weight)).round()
     start, is_open = padded(-gaps, np.inf, size), padded(is_open, False, size)
     return lazy_greedy(jax.device_put(table), start, is_open, budget)[0]
 

@@ -12,7 +12,7 @@ from subsa_jax.selection.pool import Block, PerRow, Pool
 
 # A row this close to the mean has no direction. It is relative to the mean's length
 # or a typical row's, whichever is longer, as the mean's own rounding error is.
-_AT_THE_MEAN = 1e-6
+AT_THE_MEAN = 1e-6
 # Scaled rows shorter than this would lose digits when squared in float32.
 _SHORTEST = 1e-15
 # Devices flush values near 1e-38 to zero, so typical ones must be well clear of it.
@@ -121,7 +121,7 @@ def _centred_frame(pool: Pool, usable: PerRow) -> Frame:
     mean = rough + offsets / scale / pool.num_usable
     high = mean.astype(np.float32)
     length = max(np.linalg.norm(mean), np.median(np.linalg.norm(sample, axis=1)))
-    floor = max(_AT_THE_MEAN * float(length * scale), _SHORTEST) ** 2
+    floor = max(AT_THE_MEAN * float(length * scale), _SHORTEST) ** 2
     low = ((mean - high) * scale).astype(np.float32)
     return Frame(high, low, scale, np.float32(min(floor, 1e38)))
 

@@ -11,10 +11,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from subsa_jax.data.vectors import as_vectors
 from subsa_jax.selection import geometry
 from subsa_jax.selection.cover_exact import first_true, padded
-from subsa_jax.selection.kmeans_cells import Cells, Division
+from subsa_jax.selection.kmeans_cells import Cells
 from subsa_jax.selection.methods import SelectOptions
 from subsa_jax.selection.pool import Pool
 
@@ -35,17 +34,16 @@ def select(
     Returns:
         The new rows, largest cluster first, and zeros: there is no gain to report.
     """
-    cells = Cells(pool, geometry.measure(pool, centre=True))
+    cells = Cells(pool, geometry.measure(pool, centre=True), by_distance=True)
     cells.fix(chosen)
     generator = np.random.default_rng(options.seed)
-    key = int(generator.integers(2**31))
+    seed = int(generator.integers(2**31))
     size = min(_SAMPLE_ROWS, _SAMPLE_VALUES // pool.dim)
     sample = pool.sample(generator, max(size, _ROWS_PER_CENTRE * budget))
-    units, floors = cells.units(sample), cells.look_up(cells.floors, sample)
-    centres = pool.hosts.on_first(lambda: _fit(units, floors, budget, key))
+    centres = _lloyd(cells.part(sample), _first_centres(cells, sample, budget, seed))
 
     division = cells.divide(centres)
-    rows, _ = cells.closest(division, _means(division, centres))
+    rows = cells.closest(division, division.means(centres))
     rows = rows[np.argsort(-division.sizes, kind="stable")]
     rows = rows[rows >= 0]
     if len(rows) < budget:
@@ -54,36 +52,24 @@ def select(
     return rows, np.zeros(budget)
 
 
-def _fit(
-    units: Float[np.ndarray, "sample dim"],
-    floors: Float[np.ndarray, " sample"],
-    count: int,
-    key: int,
+def _first_centres(
+    cells: Cells, sample: Int[np.ndarray, " sample"], count: int, seed: int
 ) -> Float[np.ndarray, "count dim"]:
-    """Clusters a sample, until no row changes cell or for `_MAX_STEPS` steps."""
-    seeds = _seeds(padded(units), padded(floors, np.inf), count, jax.random.key(key))
-    centres = units[np.asarray(seeds)[:count]]
+    units = padded(cells.units(sample))
+    floors = padded(cells.look_up(cells.floors, sample), np.inf)
+    places = cells.pool.hosts.on_first(
+        lambda: np.asarray(_seeds(jax.device_put(units), floors, count, seed))[:count]
+    )
+    return units[places]
 
-    sample = Pool(as_vectors(units))
-    origin = np.zeros(sample.dim, np.float32)
-    frame = geometry.Frame(origin, origin, np.float32(1), np.float32(0))
-    ones = sample.spread(np.ones(len(units), np.float32))
-    cells = Cells(sample, geometry.Geometry(frame, ones, units.sum(axis=0)))
-    cells.floors, last = floors, np.empty(0)
+
+def _lloyd(cells: Cells, centres: np.ndarray) -> Float[np.ndarray, "count dim"]:
+    """Moves centres to their cells' means until they rest, or `_MAX_STEPS` times."""
     for _ in range(_MAX_STEPS):
-        division = cells.divide(centres)
-        centres, labels = _means(division, centres), sample.collect(division.labels)
-        if np.array_equal(labels, last):
+        last, centres = centres, cells.divide(centres).means(centres)
+        if cells.pool.hosts.agree(np.array_equal(centres, last)):
             break
-        last = labels
     return centres
-
-
-def _means(division: Division, centres: np.ndarray) -> np.ndarray:
-    """Gives each cell's mean. An empty cell keeps its centre."""
-    sizes = division.sizes[:, None]
-    means = np.where(sizes > 0, division.sums / np.maximum(sizes, 1), centres)
-    return means.astype(np.float32)
 
 
 @jax.jit
@@ -92,7 +78,7 @@ def _seeds(
     units: Float[Array, "size dim"],
     floors: Float[Array, " size"],
     count: int,
-    key: Array,
+    seed: int,
 ) -> Int[Array, " size"]:
     """Draws rows with chances in proportion to squared distance from the centres."""
     squares = jnp.square(units).sum(axis=1)
@@ -101,7 +87,7 @@ def _seeds(
     def step(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         distances, places = state
         times = jax.random.exponential(
-            jax.random.fold_in(key, index), (len(units),), jnp.float32
+            jax.random.fold_in(jax.random.key(seed), index), (len(units),), jnp.float32
         )
         speeds = jnp.maximum(distances, 0) / jnp.maximum(times, 1e-30)
         place = first_true(speeds == speeds.max())

@@ -1,8 +1,7 @@
-"""Passes that divide the pool into cells, one round each centre.
+"""Passes that divide the pool into cells, one around each centre.
 
-A unit row u *scores* u·c - |c|²/2 on a centre c, which is highest for the nearest
-centre, and is the cosine less a half if c is a unit vector too. `kmeans` and `cover`
-both rest on these passes.
+A unit row u *scores* u·c on a centre c for `cover`, and u·c - |c|²/2 for `kmeans`,
+which is highest on the centre at the least distance.
 """
 
 from typing import NamedTuple
@@ -13,17 +12,18 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from subsa_jax.data.vectors import as_vectors
 from subsa_jax.runtime import devices
 from subsa_jax.selection.cover_exact import first_true, padded
 from subsa_jax.selection.geometry import Frame, Geometry
 from subsa_jax.selection.pool import Block, PerRow, Pool
 
 # Both rows of a cell of two are equally near its mean, so rounding must not decide.
-TIE = 1e-6
+_TIE = 1e-6
 _CPU_TILE, _ACCELERATOR_TILE = 2**20, 2**26  # The most scores held at once.
 _CENTRE_STEP = 32  # Each count of centres compiles, so counts are rounded up.
 _FIXED_AT_ONCE = 4096
-_ROWS_AT_ONCE = 1024  # Made unit together, while they are in the cache.
+_ROWS_AT_ONCE = 128  # Made unit together, while they are in the cache.
 
 
 class Division(NamedTuple):
@@ -41,6 +41,12 @@ class Division(NamedTuple):
     sums: Float[np.ndarray, "centres dim"]
     sizes: Float[np.ndarray, " centres"]
 
+    def means(self, centres: np.ndarray) -> Float[np.ndarray, "centres dim"]:
+        """Gives each cell's mean. An empty cell keeps its centre."""
+        sizes = self.sizes[:, None]
+        means = np.where(sizes > 0, self.sums / np.maximum(sizes, 1), centres)
+        return means.astype(np.float32)
+
 
 class Cells:
     """A pool, and the rows fixed as centres so far.
@@ -51,15 +57,34 @@ class Cells:
         floors: Each of those rows' best score on a fixed row; infinite if unusable.
     """
 
-    def __init__(self, pool: Pool, shape: Geometry) -> None:
-        self.pool, self._shape = pool, shape
+    def __init__(self, pool: Pool, shape: Geometry, *, by_distance: bool) -> None:
+        self.pool, self._shape, self._by_distance = pool, shape, by_distance
         self.is_open = pool.usable.copy()
         self.floors = np.where(pool.usable, np.float32(-np.inf), np.float32(np.inf))
         self._usable = pool.spread(pool.usable)
 
+    def part(self, rows: np.ndarray) -> "Cells":
+        """Makes a pool of some usable rows, each staying with its own process."""
+        pool, (_, places) = self.pool, self.pool.own(rows)
+        if len(rows) == pool.num_rows:
+            return self
+        values = devices.aligned_empty((len(places), pool.dim), np.float32)
+        part = Pool(as_vectors(pool.vectors.take(places, values)), hosts=pool.hosts)
+        factors = part.spread(pool.collect(self._shape.inverse_lengths)[places])
+        shape = self._shape._replace(inverse_lengths=factors)
+        cells = Cells(part, shape, by_distance=self._by_distance)
+        cells.is_open, cells.floors = self.is_open[places], self.floors[places]
+        return cells
+
     def units(self, rows: np.ndarray) -> Float[np.ndarray, "rows dim"]:
-        """Gathers rows as unit vectors on every process."""
-        return unit_rows(self.pool, self._shape.frame, rows)
+        """Gathers rows as float32 unit vectors on every process."""
+        shape = len(rows), self.pool.dim
+        units = self.pool.take(rows, devices.aligned_empty(shape, np.float32))
+        frame = self._shape.frame
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            part = units[start : start + _ROWS_AT_ONCE]
+            part[:] = frame.units(part)
+        return units
 
     def look_up(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Gathers some rows' entries from the values that each process has."""
@@ -80,7 +105,8 @@ class Cells:
         """Gives each row to its nearest centre, the first on ties. Takes a pass."""
         count, size = len(centres), _padded_count(len(centres))
         centres = centres.astype(np.float32)
-        offsets = padded(-0.5 * np.square(centres).sum(axis=1), -np.inf, size)
+        offsets = -0.5 * self._by_distance * np.square(centres).sum(axis=1)
+        offsets = padded(offsets, -np.inf, size)
         shared = self._shape.frame, padded(centres, 0, size), offsets
         per_row = self._shape.inverse_lengths, self.pool.spread(self.floors)
         (sums, sizes), values = self.pool.map(
@@ -91,12 +117,11 @@ class Cells:
 
     def closest(
         self, division: Division, points: Float[np.ndarray, "centres dim"]
-    ) -> tuple[Int[np.ndarray, " centres"], Float[np.ndarray, " centres"]]:
+    ) -> Int[np.ndarray, " centres"]:
         """Finds each cell's open row nearest a point of its own. Takes a pass.
 
         Returns:
-            The rows, the lowest on ties and -1 for a cell with none, and their
-            scores, with the point in the row's place and the row as the centre.
+            The rows: the lowest on ties, and -1 for a cell with no open row.
         """
         pool, count = self.pool, len(points)
         points = padded(points.astype(np.float32), 0, _padded_count(count))
@@ -108,11 +133,11 @@ class Cells:
         best = np.full(count + 1, -np.inf, np.float32)
         np.maximum.at(best, labels, scores)
         best = np.max(pool.hosts.gather(best), axis=0)
-        places = np.flatnonzero((scores >= best[labels] - TIE) & (labels >= 0))
+        places = np.flatnonzero((scores >= best[labels] - _TIE) & (labels >= 0))
         rows = np.full(count, pool.num_rows)
         np.minimum.at(rows, labels[places], places + pool.first_row)
         rows = np.min(pool.hosts.gather(rows), axis=0)
-        return np.where(rows < pool.num_rows, rows, -1), best[:count]
+        return np.where(rows < pool.num_rows, rows, -1)
 
     def farthest(self, scores: np.ndarray, count: int, taken: np.ndarray) -> np.ndarray:
         """Gives the open rows of lowest score, other than `taken`, lowest first."""
@@ -125,19 +150,6 @@ class Cells:
         parts = zip(*self.pool.hosts.gather(own), strict=True)
         rows, lowest = map(np.concatenate, parts)
         return rows[np.argsort(lowest, kind="stable")[:count]]
-
-
-def unit_rows(pool: Pool, frame: Frame, rows: np.ndarray) -> np.ndarray:
-    """Gathers rows as float32 unit vectors on every process."""
-    units = pool.take(rows, devices.aligned_empty((len(rows), pool.dim), np.float32))
-    is_plain = not frame.high.any() and frame.scale == 1
-    for start in range(0, len(rows), _ROWS_AT_ONCE):
-        part = units[start : start + _ROWS_AT_ONCE]
-        if is_plain and not frame.low.any():
-            part /= np.sqrt(np.einsum("ij,ij->i", part, part))[:, None]
-        else:
-            part[:] = frame.units(part)
-    return units
 
 
 def _padded_count(count: int) -> int:
@@ -169,7 +181,7 @@ def _divide_block(
 
     nobody = jnp.full(len(block), -1, jnp.int32)
     labels, best = lax.fori_loop(jnp.int32(0), num_groups, step, (nobody, floors))
-    labels = jnp.where(usable & (best > floors + TIE), labels, -1)
+    labels = jnp.where(usable & (best > floors + _TIE), labels, -1)
     sums = jax.ops.segment_sum(units, labels, size)
     sizes = jax.ops.segment_sum(jnp.ones_like(labels), labels, size)
     return (sums, sizes), (labels, best)
@@ -183,4 +195,5 @@ def _closeness_block(
 ) -> tuple[None, Array]:
     frame, points = shared
     products = (frame.move(block) * points[labels]).sum(axis=1) * inverse_lengths
-    return None, jnp.where(inverse_lengths > 0, products - 0.5, 0)
+    # A row at the pool's mean is no unit vector, but zero.
+    return None, products - 0.5 * (inverse_lengths > 0)

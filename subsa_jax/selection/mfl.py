@@ -1,9 +1,11 @@
 """The `mfl` method: the exact greedy for facility location, on centred vectors."""
 
+import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from subsa_jax.selection import cover_exact, limits
+from subsa_jax.runtime import devices
+from subsa_jax.selection import cover_exact, limits, similarities
 from subsa_jax.selection.methods import SelectOptions
 from subsa_jax.selection.pool import Pool
 from subsa_jax.selection.units import Units
@@ -18,15 +20,20 @@ def select(
         The new rows in pick order, and what each added to the sum of those cosines,
         which start at -1.
     """
-    size = pool.num_usable
+    count, size = pool.num_usable, cover_exact.padded_size(pool.num_usable)
+    table_bytes = 4 * size**2
     limits.check_all_pairs(
         "mfl",
         pool,
-        host_bytes=4 * size * pool.dim,
-        device_bytes=cover_exact.memory_bytes(size, pool.dim),
+        host_bytes=table_bytes + similarities.working_bytes(count, pool.dim),
+        # A CPU device uses the host's table where it lies.
+        device_bytes=0 if devices.on_cpu() else table_bytes,
     )
     units = Units(pool, centre=True)
-    places, gains = cover_exact.greedy(
-        units.read(0, size), budget, units.places(chosen)
+    table = devices.aligned_empty((size, size), np.float32)
+    table[count:] = table[:, count:] = 0
+    similarities.fill(table, units, units)
+    places, gains = cover_exact.greedy_on(
+        jax.device_put(table), count, budget, units.places(chosen)
     )
     return units.rows[places], gains

@@ -78,12 +78,19 @@ def similarity(
     rows = Units(Pool(left), centre=centre)
     columns = rows if others is None else Units(Pool(right), centre=rows.origin)
     matrix = np.empty(shape, np.float32)
+    fill(matrix, rows, columns)
+    return matrix
+
+
+def fill(
+    matrix: Float[np.ndarray, "height width"], rows: Units, columns: Units
+) -> None:
+    """Writes every cosine into the top left of a matrix."""
 
     def keep(band: slice, panel: slice, tile: np.ndarray) -> None:
         matrix[band, panel] = tile[:, : panel.stop - panel.start]
 
     _visit_tiles(rows, columns, None, keep)
-    return matrix
 
 
 def nearest(units: Units, count: int) -> Neighbours:

@@ -9,8 +9,6 @@ from subsa_jax.runtime import devices
 from subsa_jax.selection import geometry
 from subsa_jax.selection.pool import Pool
 
-# As in `geometry`: a row this close to the mean, relative to its length, is zero.
-_AT_THE_MEAN = 1e-6
 _CACHED_VALUES = 2**16
 
 
@@ -53,7 +51,7 @@ class Units:
         rows = self.rows[start : start + count]
         units = devices.aligned_empty((count, self.dim), np.float32)
         units[len(rows) :] = 0
-        floor = _AT_THE_MEAN**2 * np.square(self.origin).sum()
+        floor = geometry.AT_THE_MEAN**2 * np.square(self.origin).sum()
         for span, part in self._parts(rows):
             part -= self.origin
             squares = np.einsum("ij,ij->i", part, part)[:, None]
