@@ -10,12 +10,14 @@ from pathlib import Path
 from subsa_jax.experiments.benchmark_config import BenchmarkConfig
 from subsa_jax.runtime import cluster, flags
 
+_CONFIGS = Path(__file__).parent.parent / "configs"
+
 
 def main(config: BenchmarkConfig) -> None:
     from subsa_jax.experiments.benchmark import run_benchmark
 
     with cluster.joined(config.hosts) as hosts:
-        tables = run_benchmark(config, hosts)
+        tables = run_benchmark(config, hosts, tasks=_CONFIGS / "tasks")
         if hosts.index == 0:
             print(tables)
 
@@ -27,7 +29,7 @@ def run(arguments: Sequence[str]) -> None:
         arguments,
         command="subsa benchmark",
         about=__doc__,
-        presets=Path(__file__).parent.parent / "configs",
+        presets=_CONFIGS,
     )
 
 

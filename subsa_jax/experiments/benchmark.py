@@ -22,6 +22,7 @@ from subsa_jax.experiments.suites import (
     many_hosts,
     quality,
     scaling,
+    scoring,
     speed,
 )
 from subsa_jax.models import hub
@@ -37,45 +38,53 @@ from subsa_jax.runtime.provenance import provenance
 
 _MODULES: dict[str, Any] = {
     module.__name__.rpartition(".")[2]: module
-    for module in (speed, embedding, cover, scaling, disk, quality)
+    for module in (speed, embedding, cover, scaling, disk, scoring, quality)
 }
 _PEER_PACKAGES = ("apricot-select", "submodlib-py", "sentence-transformers", "torch")
 _HOW_TO_READ = (
     "Time is the median of the warm runs, with the fastest and slowest. Compile is the "
-    "first call's time less that median. Memory is the process's peak, sampled, with "
-    "Python and an ordinary array in it but no mapped file. Targets are shown only "
-    "at the sizes for which they were set."
+    "first call's time less that median: for NumPy only warming up, while apricot "
+    "compiles in every call. Memory is the process's peak, sampled, with Python and an "
+    "ordinary array in it but no mapped file. Targets are shown only at the sizes for "
+    "which they were set."
 )
 
 
-def run_benchmark(config: BenchmarkConfig, hosts: Hosts) -> str:
+def run_benchmark(
+    config: BenchmarkConfig, hosts: Hosts, *, tasks: Path = Path()
+) -> str:
     """Measures what `--output_dir` still lacks, and writes the files there.
+
+    Args:
+        config: The flags.
+        hosts: The processes.
+        tasks: The folder of shipped tasks, for the scoring suite.
 
     Returns:
         Every table in the folder, as Markdown.
     """
     if hosts.count > 1:
-        return _run_job(config, hosts)
-    bench = _open(config, hosts)
+        return _run_job(config, hosts, tasks)
+    bench = _open(config, hosts, tasks)
     for suite in config.suites:
         _MODULES[suite].run(bench)
         text = _write(bench)
     return text
 
 
-def _run_job(config: BenchmarkConfig, hosts: Hosts) -> str:
+def _run_job(config: BenchmarkConfig, hosts: Hosts, tasks: Path) -> str:
     many_hosts.check(config, hosts)
     # Only process 0 ever calls this, so only it reads inputs and keeps results.
-    bench = functools.cache(lambda: _open(config, hosts))
+    bench = functools.cache(lambda: _open(config, hosts, tasks))
     many_hosts.run(config, hosts, bench)
     return hosts.on_first(lambda: _write(bench()))
 
 
-def _open(config: BenchmarkConfig, hosts: Hosts) -> Bench:
+def _open(config: BenchmarkConfig, hosts: Hosts, tasks: Path) -> Bench:
     """Checks all that can be checked before the long work."""
     # A process of a job already holds its devices, so it can have no children.
     call = children.call if hosts.count == 1 else lambda work: work()
-    sources = Sources(config, call)
+    sources = Sources(config, call, tasks)
     suites = config.suites if hosts.count == 1 else ("scaling",)
     if "quality" in suites:
         quality.check(config, sources)
@@ -87,7 +96,8 @@ def _open(config: BenchmarkConfig, hosts: Hosts) -> Bench:
     owner = hashlib.blake2b(bytes(folder.resolve()), digest_size=6).hexdigest()
     check_writable(parent / f"pools-{owner}.npy")
 
-    about = provenance(config) | {"hardware": call(trials.hardware), **models}
+    about: dict[str, Any] = provenance(config)
+    about |= {"hardware": call(trials.hardware), **models}
     for package in _PEER_PACKAGES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             about["versions"][package] = importlib.metadata.version(package)
@@ -109,11 +119,11 @@ def _open(config: BenchmarkConfig, hosts: Hosts) -> Bench:
 def _models(
     config: BenchmarkConfig, suites: tuple[str, ...], sources: Sources
 ) -> dict[str, str]:
-    """Finds each encoder that will be needed, and gives its revision."""
-    flags = set()
+    """Finds each model that will be needed, and gives its revision."""
+    flags = {"scoring_model"} if "scoring" in suites else set()
     for suite in suites:
         has_texts = suite == "quality" and sources.labelled[0].rows is None
-        if suite == "embedding" or has_texts or not config.embeddings:
+        if suite in ("embedding", "scoring") or has_texts or not config.embeddings:
             flags.add("speed_model" if suite == "speed" else "model")
     return {
         f"{f}_revision": hub.locate(getattr(config, f)).fingerprint() for f in flags

@@ -4,13 +4,15 @@ import dataclasses
 from collections.abc import Iterable
 
 from subsa_jax.data.formats.base import TableOptions
+from subsa_jax.models.decoder_config import EXAMPLE_DECODER
 from subsa_jax.models.hub import DEFAULT_ENCODER
+from subsa_jax.runtime.checks import check_count, choice
 from subsa_jax.runtime.cluster import HostOptions
 from subsa_jax.runtime.errors import InputError
-from subsa_jax.selection.methods import METHODS, check_count, choice
+from subsa_jax.selection.methods import METHODS
 
 # In running order. Quality is last since it takes the devices for this process.
-SUITES = ("speed", "embedding", "cover", "scaling", "disk", "quality")
+SUITES = ("speed", "embedding", "cover", "scaling", "disk", "scoring", "quality")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -18,7 +20,8 @@ class BenchmarkConfig:
     """The flags of `subsa benchmark`.
 
     Attributes:
-        suites: What to measure: speed, embedding, cover, scaling, disk, quality.
+        suites: What to measure: speed, embedding, cover, scaling, disk, scoring,
+            quality.
         output_dir: The folder for results.json, results.md and the plots. A run
             with the same settings resumes there, and may add suites.
         scratch_dir: Where generated pools lie while in use, if not in --output_dir.
@@ -55,6 +58,8 @@ class BenchmarkConfig:
         scaling_budgets: Its budgets, at the middle pool size.
         scaling_devices: Its device counts, at the largest pool size.
         disk_rows: Pool sizes of the disk suite.
+        scoring_model: The language model of the scoring suite.
+        scoring_rows: Its prompts, each retrieved from --budget examples.
         quality_methods: The methods of the quality suite; random is always run.
         quality_budgets: Its budgets. Those over half of a pool are left out.
         quality_rows: The most rows in one of its pools.
@@ -92,6 +97,8 @@ class BenchmarkConfig:
     scaling_budgets: tuple[int, ...] = (18, 100, 1000)
     scaling_devices: tuple[int, ...] = (1, 2, 4)
     disk_rows: tuple[int, ...] = (1_000_000, 10_000_000)
+    scoring_model: str = EXAMPLE_DECODER
+    scoring_rows: int = 8
     quality_methods: tuple[str, ...] = tuple(METHODS)
     quality_budgets: tuple[int, ...] = (18, 100, 500)
     quality_rows: int = 3000

@@ -25,6 +25,7 @@ from subsa_jax.models import hub
 from subsa_jax.runtime.errors import InputError
 from subsa_jax.runtime.hosts import Hosts
 from subsa_jax.runtime.outputs import whole_file
+from subsa_jax.tasks.definition import Task, read_task
 
 MIXED_SOURCES = 2000  # The most real rows that are embedded just to be mixed.
 _MAX_RECORDS = 200_000  # Read from the start of each table.
@@ -66,10 +67,19 @@ class Sources:
     """
 
     def __init__(
-        self, config: BenchmarkConfig, call: Callable[[Callable[[], Any]], Any]
+        self,
+        config: BenchmarkConfig,
+        call: Callable[[Callable[[], Any]], Any],
+        tasks: Path = Path(),
     ) -> None:
-        """Opens the inputs. `call` runs work that needs the devices."""
-        self._config, self._call = config, call
+        """Opens the inputs.
+
+        Args:
+            config: The flags.
+            call: Runs work that needs the devices.
+            tasks: The folder of shipped tasks.
+        """
+        self._config, self._call, self._tasks = config, call, tasks
         self._folder = Path(config.output_dir, "embeddings").expanduser()
         self._sets = {
             name: [self._split(name, "train"), self._split(name, "test")]
@@ -101,6 +111,18 @@ class Sources:
         if labelled.rows is not None:
             return self._taken(labelled.rows)
         return self.embedded(labelled.texts, self._config.model)
+
+    def worded(self, count: int) -> tuple[str, Task, list[tuple[Text, str]]]:
+        """Draws texts and their label words from SST-5, or else from the sample."""
+        if "sst5" in self._sets:
+            name, table = "sst5", self._sets["sst5"][0]
+            task = read_task(name, self._tasks)
+        else:
+            name, table, task = "sample", open_table(str(SAMPLE)), Task()
+        every = _read(table)
+        words = [task.label_words.get(key, key) for key in _labels(table, "label")]
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(_is_usable(every)))
+        return name, task, [(every[row], words[row]) for row in rows[:count]]
 
     @functools.cached_property
     def labelled(self) -> list[LabelledSet]:

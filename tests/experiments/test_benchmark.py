@@ -18,6 +18,7 @@ from subsa_jax.experiments.benchmark_config import SUITES, BenchmarkConfig
 from subsa_jax.experiments.pools import Recipe, unit
 from subsa_jax.runtime import flags
 from subsa_jax.runtime.hosts import Hosts
+from tests import decoders
 
 ROOT = Path(__file__).parents[2]
 LABELS = np.arange(120) % 3
@@ -96,6 +97,18 @@ def test_suites_write_results_tables_and_plots(config, jobs):
     assert "100.00%" in text  # So small a pool gets the exact greedy.
     assert found["table.csv", "random"]["values"]["accuracy"] == 100
     assert found["table.csv", "subsa, paper"]["case"]["budget"] == 20
+
+
+def test_scoring_agrees_with_both_ways_in_transformers(config, jobs):
+    model = str(decoders.folder("gptj"))
+    config = config(suites=("scoring",), scoring_model=model, budget=30, peers=True)
+    text = run_benchmark(config, Hosts())
+    ours, *theirs = (r["values"] for r in records(config).values())
+    assert len(theirs) == 2 and len(ours["scores"]) == config.scoring_rows
+    assert 400 < ours["tokens"] / config.scoring_rows < decoders.MAX_TOKENS
+    for values in theirs:
+        np.testing.assert_allclose(ours["scores"], values["scores"], atol=2e-3)
+    assert text.count("speed-up on transformers") == 2 and "differ" not in text
 
 
 def test_a_stopped_run_measures_only_what_is_left(config, jobs, monkeypatch):

@@ -37,8 +37,14 @@ def run(bench: Bench) -> None:
         bench.ours(case, "cover", pool)
         bench.rival(case, BUDGET_PRODUCT, pool)
         for seed in range(config.topic_seeds):
-            topic = {"share": _TOPIC_SHARE, "cosine": config.topic_cosine, "seed": seed}
-            prepare = functools.partial(trials.rare_topic, pool.paths, budget, **topic)
+            prepare = functools.partial(
+                trials.rare_topic,
+                pool.paths,
+                budget,
+                share=_TOPIC_SHARE,
+                cosine=config.topic_cosine,
+                seed=seed,
+            )
             drawn = case._replace(work=_TOPIC, seed=seed)
             bench.time(drawn, "cover", prepare, pool=pool, warm=False)
 

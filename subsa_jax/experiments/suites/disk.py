@@ -28,7 +28,7 @@ def run(bench: Bench) -> None:
 
 def report(records: Sequence[Record]) -> layout.Report:
     """Gives the largest pool's results beside their targets, and then every time."""
-    rows = []
+    rows: list[layout.Row] = []
     for method in _METHODS:
         if own := [record for record in records if record.contender == method]:
             rows += _compared(own[0], own[-1])

@@ -3,6 +3,7 @@
 import collections
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -69,7 +70,7 @@ def run(bench: Bench) -> None:
     config, sets = bench.config, bench.sources.labelled
     # Embedding needs a child process, so all of it comes before any selecting.
     vectors = [bench.sources.vectors_of(labelled) for labelled in sets]
-    selectors: dict[str, dict[str, str]] = {}
+    selectors: dict[str, dict[str, Any]] = {}
     for method in ("random", *config.quality_methods):
         if method == "subsa":
             selectors |= {f"subsa, {name}": {"setting": name} for name in SETTINGS}
@@ -117,7 +118,8 @@ def report(records: Sequence[Record]) -> layout.Report:
     }
     if len(sets) > 1:
         groups = {f"mean of {len(sets)} sets": list(records), **groups}
-    tables, panels, targets = [], [], []
+    tables: list[Table] = []
+    panels, targets = [], []
     for title, own in groups.items():
         rows, lines = [], collections.defaultdict(list)
         for budget, name, summary in _summaries(own):
