@@ -199,7 +199,8 @@ def test_label_words_go_to_the_model_and_labels_come_back():
     assert first.count("film 0") == 1
     assert first.endswith("\n\n\nfilm 0 It was ")
     assert "film 3 It was \nterrible" in first
-    assert json.loads(Path("p.jsonl").read_text().splitlines()[0])["prediction"] == 1
+    row = json.loads(Path("p.jsonl").read_text().splitlines()[0])
+    assert row["prediction"] == "1"  # As l.csv, the first table, spells it.
 
 
 def test_prompts_need_no_model():
@@ -254,7 +255,7 @@ def test_bad_input_is_refused_before_any_scoring(
 
 
 def test_a_model_too_big_is_refused_from_its_configuration(tiny):
-    transformers.GPTJConfig(n_layer=28_000).save_pretrained("huge")
+    transformers.GPTJConfig(n_layer=2800).save_pretrained("huge")
     transformers.AutoTokenizer.from_pretrained(tiny).save_pretrained("huge")
     with pytest.raises(InputError, match="bfloat16"):
         prompt("--model=huge")
