@@ -18,6 +18,7 @@ _SHORTEST = 1e-15
 # Devices flush values near 1e-38 to zero, so typical ones must be well clear of it.
 _SMALLEST_VALUE = 1e-30
 _SAMPLE_ROWS = 64
+_GUESS_ROWS, _CACHED_ROWS = 8192, 128
 
 
 class Frame(NamedTuple):
@@ -60,14 +61,18 @@ class Geometry(NamedTuple):
         frame: The origin and scale.
         inverse_lengths: For each row, the factor that makes it unit once moved.
         total: The sum of the usable rows' unit vectors: the paper's g.
+        guess: If asked for, a unit vector near `total`, from a sample.
+        cosines: Each row's cosine to `guess`, in a column; -inf if it is unusable.
     """
 
     frame: Frame
     inverse_lengths: PerRow
     total: Float[np.ndarray, " dim"]
+    guess: Float[np.ndarray, " dim"] | None
+    cosines: PerRow
 
 
-def measure(pool: Pool, *, centre: bool) -> Geometry:
+def measure(pool: Pool, *, centre: bool, with_guess: bool = False) -> Geometry:
     """Measures the pool in two passes, or one without centring.
 
     Raises:
@@ -75,11 +80,13 @@ def measure(pool: Pool, *, centre: bool) -> Geometry:
     """
     usable = pool.spread(pool.usable)
     frame = _centred_frame(pool, usable) if centre else _plain_frame(pool)
-    (total, num_faults), inverse_lengths = pool.map(_unit_sum, frame, usable)
+    guess = _guess_total(pool, frame, centre) if with_guess else None
+    (total, num_faults), values = pool.map(_unit_sum, (frame, guess), usable)
     if num_faults and (not centre or not np.isfinite(num_faults)):
         check(pool)
         _refuse_uneven_scale(pool, frame)
-    return Geometry(frame, inverse_lengths, total)
+    inverse_lengths, cosines = zip(*values, strict=True)
+    return Geometry(frame, inverse_lengths, total, guess, cosines)
 
 
 def check(pool: Pool) -> None:
@@ -113,7 +120,7 @@ def _centred_frame(pool: Pool, usable: PerRow) -> Frame:
     sample = _sample(pool)
     scale, rough = _scale(sample), sample.mean(axis=0).astype(np.float32)
     start = Frame(rough, np.zeros_like(rough), scale, np.float32(0))
-    (offsets, num_maybe_zero), _ = pool.map(_offset_sum, start, usable)
+    (offsets, num_maybe_zero), _ = pool.map(_offset_sum, start, usable, is_light=True)
     if num_maybe_zero or not np.isfinite(offsets).all():
         check(pool)
     if not np.isfinite(offsets).all():
@@ -124,6 +131,25 @@ def _centred_frame(pool: Pool, usable: PerRow) -> Frame:
     floor = max(AT_THE_MEAN * float(length * scale), _SHORTEST) ** 2
     low = ((mean - high) * scale).astype(np.float32)
     return Frame(high, low, scale, np.float32(min(floor, 1e38)))
+
+
+def _guess_total(pool: Pool, frame: Frame, centre: bool) -> Float[np.ndarray, " dim"]:
+    """Estimates the direction of g, or gives zeros if the sample has none."""
+    rows = pool.sample(np.random.default_rng(0), _GUESS_ROWS)
+    places = pool.own(rows)[1]
+    sums, weight = np.zeros((2, pool.dim)), 0.0
+    with np.errstate(all="ignore"):  # The pass reports faulty rows.
+        for start in range(0, len(places), _CACHED_ROWS):
+            moved = frame.move(pool.vectors.take(places[start : start + _CACHED_ROWS]))
+            squares = np.einsum("ij,ij->i", moved, moved)
+            weights = np.where(squares > frame.floor, squares, np.inf) ** -0.5
+            sums += np.einsum("i,ij->j", weights, moved), np.einsum("ij->j", moved)
+            weight += weights.sum()
+        units, offsets = pool.hosts.sum(sums)
+        # Centred rows add up to zero, so the sample's own sum is noise to take out.
+        guess = units - centre * offsets * (pool.hosts.sum(weight) / len(rows))
+        guess /= np.linalg.norm(guess)
+    return pool.hosts.agree(np.where(np.isfinite(guess), guess, 0).astype(np.float32))
 
 
 def _sample(pool: Pool) -> np.ndarray:
@@ -170,14 +196,18 @@ def _offset_sum(
 
 
 def _unit_sum(
-    block: Block, frame: Frame, usable: Bool[Array, " block"]
-) -> tuple[tuple[Array, Array], Array]:
+    block: Block, shared: tuple[Frame, Array | None], usable: Bool[Array, " block"]
+) -> tuple[tuple[Array, Array], tuple[Array, Array | None]]:
+    frame, guess = shared
     moved = jnp.where(usable[:, None], frame.move(block), 0)
-    squares = (moved * moved).sum(axis=1)
+    squares = jnp.einsum("ij,ij->i", moved, moved)
     inverse_lengths = frame.inverse_lengths(squares)
     # Counts the rows without a length, or is NaN if one's length is not finite.
     faults = jnp.where(jnp.isfinite(squares), usable & (inverse_lengths == 0), jnp.nan)
-    return (inverse_lengths @ moved, faults.sum()), inverse_lengths
+    cosines = None
+    if guess is not None:
+        cosines = jnp.where(usable, moved @ guess * inverse_lengths, -jnp.inf)[:, None]
+    return (inverse_lengths @ moved, faults.sum()), (inverse_lengths, cosines)
 
 
 def _largest_value(block: Block, _: None) -> tuple[None, Array]:

@@ -106,7 +106,12 @@ class Pool:
         return self._slabs.collect(values)
 
     def map(
-        self, kernel: Kernel, shared: Any, *per_row: PerRow, large_sums: bool = False
+        self,
+        kernel: Kernel,
+        shared: Any,
+        *per_row: PerRow,
+        large_sums: bool = False,
+        is_light: bool = False,
     ) -> tuple[Any, PerRow]:
         """Runs a kernel on every block: one pass.
 
@@ -116,6 +121,7 @@ class Pool:
             shared: Arrays that every block gets.
             *per_row: Values from `spread` or from an earlier pass.
             large_sums: Adds sums up block by block, rather than holding a slab's.
+            is_light: Uses short blocks, which suit a kernel that does little.
 
         Returns:
             The kernel's sums, added over all blocks of all processes into float64
@@ -124,7 +130,7 @@ class Pool:
         slabs = self._slabs
         program = _program(
             kernel,
-            slabs.block_rows,
+            slabs.short_block_rows if is_light else slabs.block_rows,
             slabs.slab_rows,
             self.dim,
             slabs.in_place,

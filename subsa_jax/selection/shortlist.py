@@ -1,6 +1,7 @@
 """Sub-SA's work on a few rows: the greedy itself, and the recheck of its picks."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +10,28 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from subsa_jax.runtime import devices
+from subsa_jax.selection.cover_exact import first_true
 from subsa_jax.selection.geometry import Frame
 from subsa_jax.selection.pool import Pool
 
 MAX_RECHECKED = 48
 _CACHED_ROWS = 128  # Gathered and moved together, while they are in the cache.
+_AT_ONCE, _KEPT = 16, 256  # Rows whose cosines to all are made together, and kept.
+
+
+class _Walk(NamedTuple):
+    # What the picks have added to each score, or -inf once it is taken. It is kept
+    # apart from the first scores, which could swamp its digits.
+    drift: Float[Array, " size"]
+    leader: Int[Array, ""]
+    places: Int[Array, " size"]
+    count: Int[Array, ""]
+
+
+class _Kept(NamedTuple):
+    rows: Int[Array, " kept"]
+    cosines: Float[Array, "kept size"]
+    oldest: Int[Array, ""]
 
 
 class Shortlister:
@@ -98,20 +116,47 @@ def _greedy(
     lambda2: Array,
     count: Array,
 ) -> Int[Array, " size"]:
-    inverse_lengths = _inverse_lengths(rows, frame)
+    """Runs the greedy on cosines that are made as needed, for a few rows at once.
 
-    # The drift is kept apart from a long first query, which would swamp its digits.
-    def step(index: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
-        drift, is_open, places = state
-        query = first_query + drift
-        scores = (rows @ query - (frame.low * query).sum()) * inverse_lengths
-        place = jnp.argmax(jnp.where(is_open, scores, -jnp.inf)).astype(jnp.int32)
-        drift += lambda2 * inverse_lengths[place] * (rows[place] - frame.low)
-        return drift, is_open.at[place].set(False), places.at[index].set(place)
+    Reading the rows costs more than multiplying them, and the runners-up to one pick
+    are often among the next. So their cosines are made with its own, and kept.
+    """
+    inverse_lengths, size = _inverse_lengths(rows, frame), len(rows)
 
-    places = jnp.arange(len(rows), dtype=jnp.int32)
-    start = jnp.zeros_like(first_query), places < num_rows, places
-    return lax.fori_loop(0, count, step, start)[2]
+    def leader(values: Float[Array, " size"]) -> Int[Array, ""]:
+        return first_true(values == values.max())
+
+    def refill(state: tuple[_Walk, _Kept]) -> tuple[_Walk, _Kept]:
+        walk, kept = state
+        known = jnp.append(kept.rows, walk.leader)
+        others = (first_scores + walk.drift).at[known].set(-jnp.inf, mode="drop")
+        new = jnp.append(walk.leader, lax.top_k(others, _AT_ONCE - 1)[1])
+        units = (rows[new] - frame.low) * inverse_lengths[new, None]
+        cosines = (rows @ units.T - units @ frame.low) * inverse_lengths[:, None]
+        kept = _Kept(
+            lax.dynamic_update_slice_in_dim(kept.rows, new, kept.oldest, 0),
+            lax.dynamic_update_slice_in_dim(kept.cosines, cosines.T, kept.oldest, 0),
+            (kept.oldest + _AT_ONCE) % _KEPT,
+        )
+
+        def can_pick(walk: _Walk) -> Array:
+            return (walk.count < count) & (kept.rows == walk.leader).any()
+
+        def pick(walk: _Walk) -> _Walk:
+            own = kept.cosines[first_true(kept.rows == walk.leader)]
+            drift = (walk.drift + lambda2 * own).at[walk.leader].set(-jnp.inf)
+            places = walk.places.at[walk.count].set(walk.leader)
+            return _Walk(drift, leader(first_scores + drift), places, walk.count + 1)
+
+        return lax.while_loop(can_pick, pick, walk), kept
+
+    first_scores = (rows @ first_query - frame.low @ first_query) * inverse_lengths
+    places, zero = jnp.arange(size, dtype=jnp.int32), jnp.int32(0)
+    drift = jnp.where(places < num_rows, jnp.float32(0), -jnp.inf)
+    walk = _Walk(drift, leader(first_scores + drift), places, zero)
+    nothing = jnp.full(_KEPT, size, jnp.int32), jnp.zeros((_KEPT, size), jnp.float32)
+    start = walk, _Kept(*nothing, zero)
+    return lax.while_loop(lambda state: state[0].count < count, refill, start)[0].places
 
 
 @jax.jit

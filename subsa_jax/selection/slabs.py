@@ -20,11 +20,12 @@ from subsa_jax.runtime import devices
 PerRow = Sequence[Any] | np.ndarray
 
 # The most values in a block, and in a slab.
-_CPU_SIZES = (512 * 768, 2**25)
+_CPU_SIZES = (256 * 768, 2**25)
 _ACCELERATOR_SIZES = (2**27, 2**27)
 # Few dimensions would otherwise make blocks so long that float32 sums drift.
 _CPU_BLOCK_ROWS = 1024
 _ROW_STEP = 32  # Keeps every block a whole number of 64-byte lines.
+_WIDE = 256  # With fewer dimensions, short blocks would be too many to add up well.
 _CPU_KEPT_BYTES = 2**28  # Of slabs that had to be copied.
 
 
@@ -42,6 +43,7 @@ class Slabs:
         in_place: Whether the vectors are already on the only device. Then they are
             one slab, and are read as the matrix they are.
         block_rows: The rows in a block.
+        short_block_rows: Those in a block whose work is lighter than reading it.
         slab_rows: The rows in a slab.
         num_devices: The slabs in a round.
         num_rounds: The rounds in a pass.
@@ -55,6 +57,8 @@ class Slabs:
             isinstance(vectors.parts[0], jax.Array) and self.num_devices == 1
         )
         self.block_rows, self.slab_rows, num_slabs = self._sizes()
+        is_wide = devices.on_cpu() and vectors.dim >= _WIDE
+        self.short_block_rows = _ROW_STEP if is_wide else self.block_rows
         self.num_rounds = num_slabs // self.num_devices
         # The last slabs reach back into those before them, so as to end with the
         # pool. A slab owns only the rows from its `firsts` on.

@@ -12,7 +12,10 @@ argmax of u·w, and needs no pool-by-pool matrix. Most picks need no pass either
    at little more than the cost of one, keeps the guesses up to the first mismatch,
    and serves as step 1 from there.
 
-Every pass yields a pick at least, so the worst case is a pass a pick.
+On a large pool, the first scores come free with the pass that finds g: they are taken
+against a sample's guess at it, since the bound holds for any w0.
+
+Every later pass yields a pick at least, so the worst case is a pass a pick.
 """
 
 from typing import NamedTuple
@@ -21,6 +24,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from subsa_jax.runtime import devices
 from subsa_jax.runtime.progress import progress_bar
 from subsa_jax.selection import geometry
 from subsa_jax.selection.methods import Objective, SelectOptions
@@ -28,6 +32,7 @@ from subsa_jax.selection.pool import Block, PerRow, Pool
 from subsa_jax.selection.shortlist import MAX_RECHECKED, Shortlister, unit_queries
 
 _SMALL_POOL = 4096  # Up to this many rows, the shortlist is the whole pool.
+_LARGE_POOL = 2**17  # From this many, sampling costs a CPU less than a pass.
 _QUERIES_PER_PASS = 8
 _MARGIN = 1e-5  # Covers float32 rounding in a score, relative to the query's length.
 
@@ -77,7 +82,11 @@ def select(
     """
     total = len(chosen) + budget
     objective = options.objective(total / pool.num_usable)
-    shape = geometry.measure(pool, centre=objective.centre)
+    starts_at_g = objective.lambda1 > 0 and not len(chosen)
+    is_large = pool.num_usable >= _LARGE_POOL and devices.on_cpu()
+    shape = geometry.measure(
+        pool, centre=objective.centre, with_guess=starts_at_g and is_large
+    )
     done = _Progress(pool, shape, objective)
     for start in range(0, len(chosen), _SMALL_POOL):
         part = chosen[start : start + _SMALL_POOL]
@@ -89,6 +98,15 @@ def select(
         rows = np.setdiff1d(pool.usable_rows(np.arange(pool.num_usable)), chosen, True)
         picks = shortlister.greedy(rows, done.query, objective.lambda2, budget)
         done.follow(done.path(picks), budget)
+
+    if shape.guess is not None:
+        ranked, cosines = pool.top(shape.cosines, size + _reserve_size(pool), column=0)
+        count = min(size, budget)
+        path = done.path(
+            shortlister.greedy(ranked[:size], done.query, objective.lambda2, count)
+        )
+        rest = ranked[size:], cosines[size:]
+        done.follow(path, _prove(pool, path, shortlister, *rest, axis=shape.guess))
 
     guesses, horizon = np.empty(0, np.int64), size
     with progress_bar("Selecting", total=total, unit="pick") as bar:
@@ -137,6 +155,7 @@ def _prove(
     shortlister: Shortlister,
     reserve: Int[np.ndarray, " reserve"],
     cosines: Float[np.ndarray, " reserve"],
+    axis: Float[np.ndarray, " dim"] | None = None,
 ) -> int:
     """Counts the leading picks of a shortlist's path that are the pool's own.
 
@@ -145,19 +164,22 @@ def _prove(
         path: The greedy's picks on the shortlist.
         shortlister: Scores the rows that need it.
         reserve: The best rows left out, best first.
-        cosines: Their cosines to the path's first query.
+        cosines: Their cosines to `axis`.
+        axis: A unit vector, or zero; if not given, the path's first query's.
     """
-    queries = path.queries[:-1]
-    if not len(reserve) or (queries == queries[0]).all():
+    queries, is_first_settled = path.queries[:-1], axis is None
+    if not len(reserve) or (is_first_settled and (queries == queries[0]).all()):
         return len(queries)
     lengths = np.linalg.norm(queries, axis=1)
-    axis = queries[0] / (lengths[0] or 1)
+    if axis is None:
+        axis = queries[0] / (lengths[0] or 1)
     along = np.maximum(np.einsum("ij,j->i", queries, axis), 0)
     across = np.linalg.norm(queries - along[:, None] * axis, axis=1)
     floors = path.scores - _MARGIN * lengths
     with np.errstate(divide="ignore", invalid="ignore"):
         safe = np.where(along > 0, (floors - across) / along, -np.inf)
-    safe[0] = np.inf  # The pass itself has settled the first pick.
+    if is_first_settled:  # By the pass itself.
+        safe[0] = np.inf
     # Only rows whose cosine reaches `safe` can beat a pick.
     num_threats = pool.hosts.agree(np.searchsorted(-cosines, -safe, side="right"))
     num_proved = _count_leading(num_threats == 0)

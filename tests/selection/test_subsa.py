@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 import subsa_jax
 from subsa_jax.data.vectors import Vectors, as_vectors
-from subsa_jax.selection import slabs, subsa
+from subsa_jax.runtime import devices
+from subsa_jax.selection import geometry, slabs, subsa
 from subsa_jax.selection.api import select_from
 from subsa_jax.selection.methods import SelectOptions
 from subsa_jax.selection.pool import Pool
@@ -218,6 +219,14 @@ class TestAtSmallSizes:
     def test_every_row(self, kind):
         select_and_check(make(kind, SLABBED), SLABBED[0], setting="paper")
 
+    @for_any_pool(40)
+    def test_picks_are_exact_from_any_guess_at_g(self, kind, seed, options):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(subsa, "_LARGE_POOL", 1)
+            patch.setattr(geometry, "_GUESS_ROWS", [1, 30, 300][seed % 3])
+            options |= {"lambda1": abs(options.get("lambda1", 1)) or 2}
+            select_and_check(make(kind, SLABBED, seed), 30, **options)
+
     def test_rechecks_and_guesses_both_succeed_and_fail(self, monkeypatch):
         seen, count_right, prove = set(), subsa._count_right, subsa._prove
 
@@ -307,17 +316,30 @@ def test_ties_go_to_the_lowest_rows(shape):
     assert unweighted.indices.tolist() == list(range(9))
 
 
-def test_sentence_like_pools_take_four_passes_at_most(same_on_any_devices):
+@pytest.mark.parametrize(("rows", "most"), [(30_001, 4), (140_001, 2)])
+def test_sentence_like_pools_take_few_passes(rows, most, same_on_any_devices):
     # Unit rows that share a direction, in topics of unequal size and spread.
-    rng, rows, dim = np.random.default_rng(0), 30_001, 64
+    rng, dim = np.random.default_rng(0), 64
     sizes = 1 / np.arange(1, 41)
     topics = rng.choice(40, rows, p=sizes / sizes.sum())
     noise = rng.normal(size=(rows, dim)) * rng.uniform(0.5, 1.5, 40)[topics, None]
     vectors = shifted(rng, 40, dim)[topics] + noise
     vectors = (vectors / np.linalg.norm(vectors, axis=1)[:, None]).astype(np.float32)
     picks, num_passes = select_and_check(vectors, 100)
-    assert num_passes <= 4
+    assert num_passes <= (most if devices.on_cpu() else 4)
     same_on_any_devices(picks.indices[:20].tolist())
+
+
+def test_wide_rows_far_from_zero_keep_their_digits():
+    select_and_check(make("far from zero", (2003, 256)), 20)
+
+
+def test_a_large_pools_faulty_row_is_named(monkeypatch):
+    monkeypatch.setattr(subsa, "_LARGE_POOL", 1)
+    vectors = make("shifted", LARGE)
+    vectors[77] = np.nan
+    with pytest.raises(subsa_jax.InputError, match=r"Row 77 .* holds NaN"):
+        subsa_jax.select(vectors, 5, setting="paper")
 
 
 def test_sums_keep_their_digits_over_many_short_rows():

@@ -1,6 +1,7 @@
 """Option scoring beside transformers, on the same tokens."""
 
 import functools
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -98,6 +99,9 @@ def _theirs(
         name, revision=revision, dtype=torch.float32
     )
     model.to(device).eval()
+    # Releases of transformers 5 differ in their name for it.
+    is_renamed = "cache" in inspect.signature(model.forward).parameters
+    cache_name = "cache" if is_renamed else "past_key_values"
 
     def forward(ids: list[int], **arguments: Any) -> Any:
         return model(torch.tensor([ids], device=device), **arguments)
@@ -105,13 +109,13 @@ def _theirs(
     def score_row(prompt: list[int]) -> list[float]:
         cache, scores = None, []
         if is_cached:
-            cache = forward(prompt[:-1], logits_to_keep=1).past_key_values
+            cache = forward(prompt[:-1], logits_to_keep=1)[cache_name]
         for option in options:
             logits = forward(
                 (prompt[-1:] if is_cached else prompt) + option[:-1],
-                past_key_values=cache,
                 use_cache=is_cached,
                 logits_to_keep=len(option),
+                **{cache_name: cache},
             ).logits[0]
             scores.append(
                 float(logits.log_softmax(-1)[range(len(option)), option].sum())
