@@ -60,7 +60,8 @@ def read_examples(
     """Reads the labelled rows of some tables, which must hold two classes or more."""
     found: dict[tuple[bytes, str], Text] = {}
     labels: dict[str, Any] = {}
-    names, files, num_skipped = list(each_table(sources)), [], 0
+    files: list[str] = []
+    names, num_skipped = list(each_table(sources)), 0
     for name in names:
         present: dict[str, Any] = {}
         with blaming_labelled(), open_share(name, options, Hosts()) as share:

@@ -96,10 +96,11 @@ class Attention(nn.Module):
 
         mixed, mass = _attend(query, key, value, bias)
         if past and not self.is_initializing():
-            cached = [self.get_variable("cache", name) for name in ("keys", "values")]
-            mixed = _attend_to_past(query, *cached, past, mixed, mass)
-            self.put_variable("cache", "keys", _store(cached[0], key, past.slots))
-            self.put_variable("cache", "values", _store(cached[1], value, past.slots))
+            keys: Heads = self.get_variable("cache", "keys")
+            values: Heads = self.get_variable("cache", "values")
+            mixed = _attend_to_past(query, keys, values, past, mixed, mass)
+            self.put_variable("cache", "keys", _store(keys, key, past.slots))
+            self.put_variable("cache", "values", _store(values, value, past.slots))
         joined = mixed.swapaxes(1, 2).reshape(batch, seq, -1)
         return _dense(dim, self.output_bias, self.dtype, "output")(joined)
 

@@ -80,7 +80,7 @@ def cache_programs(cache_dir: str) -> None:
     """Keeps compiled programs on disk, unless JAX has its own folder for them."""
     import jax
 
-    if cache_dir and not jax.config.jax_compilation_cache_dir:
+    if cache_dir and not jax.config.values["jax_compilation_cache_dir"]:
         folder = Path(cache_dir, "programs").expanduser()
         jax.config.update("jax_compilation_cache_dir", str(folder))
     # Ours each compile in under JAX's threshold of a second, but there are many.

@@ -99,7 +99,7 @@ def parse(
 
 def flag_values(config: Any) -> dict[str, Any]:
     """Gives every flag's value in a config, in forms that JSON can hold."""
-    values = {}
+    values: dict[str, Any] = {}
     for field in dataclasses.fields(config):
         value = getattr(config, field.name)
         if dataclasses.is_dataclass(value):

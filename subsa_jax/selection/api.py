@@ -50,7 +50,7 @@ def select(
         vectors: An array shaped (rows, dimensions), or the path, glob or list of
             paths of `.npy` files, which are memory-mapped. It is never changed.
         budget: How many new rows to pick.
-        method: A method's name; see docs/selection.md.
+        method: A method's name; see docs/methods.md.
         already_chosen: Rows picked earlier. They count as picks, and are not
             returned.
         seed: The seed of methods that draw at random.

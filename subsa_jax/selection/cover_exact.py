@@ -28,7 +28,7 @@ class _State(NamedTuple):
     leader: Int[Array, ""]  # The lowest of the rows that tie for the best bound.
     places: Int[Array, " candidates"]
     gains: Float[Array, " candidates"]
-    count: Int[Array, ""]
+    num_picks: Int[Array, ""]
 
 
 def greedy(
@@ -148,12 +148,12 @@ def _lazy_greedy(
             jnp.maximum(state.nearest, jnp.where(is_proved, read(leader), -jnp.inf)),
             bounds.at[leader].set(jnp.where(is_proved, -jnp.inf, gain)),
             leader,
-            state.places.at[state.count].set(leader),
-            state.gains.at[state.count].set(gain),
-            state.count + is_proved,
+            state.places.at[state.num_picks].set(leader),
+            state.gains.at[state.num_picks].set(gain),
+            state.num_picks + is_proved,
         )
 
     zero, zeros = jnp.int32(0), jnp.zeros_like(bounds)
     start = _State(nearest, bounds, zero, zeros.astype(jnp.int32), zeros, zero)
-    done = lax.while_loop(lambda state: state.count < budget, step, start)
+    done = lax.while_loop(lambda state: state.num_picks < budget, step, start)
     return done.places, done.gains

@@ -1,6 +1,6 @@
 """Unit vectors, centred or not, without storing them; and the check on the input."""
 
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import jax.numpy as jnp
 import numpy as np
@@ -39,7 +39,7 @@ class Frame(NamedTuple):
     scale: np.float32
     floor: np.float32
 
-    def move(self, block: Block) -> Block:
+    def move(self, block: Block | np.ndarray) -> Any:
         """Subtracts the origin, and scales."""
         return (block - self.high) * self.scale - self.low
 

@@ -141,7 +141,8 @@ class Pool:
             return program(*slabs.round(index), shared, [v[index] for v in per_row])
 
         def run_rounds() -> tuple[Any, PerRow]:
-            total, values = None, []
+            total = None
+            values: list[Any] = []
             for sums, own in devices.run_all(run, range(slabs.num_rounds)):
                 sums = jax.tree.map(lambda v: np.sum(np.asarray(v), 0, float), sums)
                 total = _added([total, sums]) if values else sums
@@ -178,7 +179,7 @@ class Pool:
 
     def argmax(self, scores: PerRow) -> np.ndarray:
         """Finds the best row in each column of `scores`, the lowest on ties."""
-        pairs = devices.run_all(_best(), scores)
+        pairs = devices.run_all(_best(), list(scores))
         best, places = (np.concatenate(half) for half in zip(*pairs, strict=True))
         slabs = best.argmax(axis=0)
         columns = np.arange(len(slabs))

@@ -25,7 +25,7 @@ class _Walk(NamedTuple):
     drift: Float[Array, " size"]
     leader: Int[Array, ""]
     places: Int[Array, " size"]
-    count: Int[Array, ""]
+    num_picks: Int[Array, ""]
 
 
 class _Kept(NamedTuple):
@@ -140,13 +140,15 @@ def _greedy(
         )
 
         def can_pick(walk: _Walk) -> Array:
-            return (walk.count < count) & (kept.rows == walk.leader).any()
+            return (walk.num_picks < count) & (kept.rows == walk.leader).any()
 
         def pick(walk: _Walk) -> _Walk:
             own = kept.cosines[first_true(kept.rows == walk.leader)]
             drift = (walk.drift + lambda2 * own).at[walk.leader].set(-jnp.inf)
-            places = walk.places.at[walk.count].set(walk.leader)
-            return _Walk(drift, leader(first_scores + drift), places, walk.count + 1)
+            places = walk.places.at[walk.num_picks].set(walk.leader)
+            return _Walk(
+                drift, leader(first_scores + drift), places, walk.num_picks + 1
+            )
 
         return lax.while_loop(can_pick, pick, walk), kept
 
@@ -156,7 +158,9 @@ def _greedy(
     walk = _Walk(drift, leader(first_scores + drift), places, zero)
     nothing = jnp.full(_KEPT, size, jnp.int32), jnp.zeros((_KEPT, size), jnp.float32)
     start = walk, _Kept(*nothing, zero)
-    return lax.while_loop(lambda state: state[0].count < count, refill, start)[0].places
+    return lax.while_loop(lambda state: state[0].num_picks < count, refill, start)[
+        0
+    ].places
 
 
 @jax.jit

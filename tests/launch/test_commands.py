@@ -45,7 +45,9 @@ def test_an_error_is_one_line(typed, tmp_path):
 
 def test_the_wheel_selects_from_its_sample_outside_the_checkout(tmp_path):
     source = tmp_path / "source"
-    junk = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "results")
+    junk = shutil.ignore_patterns(
+        ".*", "__pycache__", "*.egg-info", "build", "benchmark", "results"
+    )
     shutil.copytree(ROOT, source, ignore=junk)
     built = run(sys.executable, "-m", "build", "-nw", source, folder=tmp_path, path="")
     assert built.returncode == 0, built.stderr
