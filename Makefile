@@ -10,7 +10,7 @@ demo: $(DEMO)/installed
 	$(DEMO)/bin/subsa select --preset=demo
 
 test: $(TEST)/installed
-	$(TEST)/bin/pytest -q
+	$(TEST)/bin/pytest -q -n auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder
 
 lint: $(TEST)/installed
 	$(TEST)/bin/ruff check .

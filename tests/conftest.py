@@ -8,6 +8,7 @@ A process's device count is fixed, so `test_many_devices.py` runs the tests mark
 To run any tests that way by hand: `JAX_NUM_CPU_DEVICES=4 pytest PATHS`.
 """
 
+import contextlib
 import hashlib
 import json
 import os
@@ -23,13 +24,16 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
-    # The second process checks the answers that this one records, so it goes last.
-    items.sort(key=lambda item: item.path.name == "test_many_devices.py")
+    # The longest test goes first, so that other workers run beside it.
+    items.sort(key=lambda item: item.path.name != "test_many_devices.py")
 
 
 @pytest.fixture(scope="session")
 def answers_folder(tmp_path_factory):
-    return Path(os.environ.get("SUBSA_TEST_ANSWERS") or tmp_path_factory.mktemp("a"))
+    if given := os.environ.get("SUBSA_TEST_ANSWERS"):
+        return Path(given)
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
 
 
 @pytest.fixture
@@ -38,8 +42,10 @@ def same_on_any_devices(request, answers_folder):
     path = answers_folder / hashlib.sha256(request.node.nodeid.encode()).hexdigest()
 
     def check(value):
-        if not path.exists():
-            path.write_text(json.dumps(value))
+        own = path.with_suffix(f".{os.getpid()}")
+        own.write_text(json.dumps(value))
+        with contextlib.suppress(FileExistsError):  # The first to finish sets it.
+            path.hardlink_to(own)
         assert json.loads(json.dumps(value)) == json.loads(path.read_text())
 
     return check
