@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, Shaped
+from jaxtyping import Array, Bool, Float, Int
 
 from subsa_jax.runtime import devices
 
@@ -63,7 +63,11 @@ def greedy_on(
     nearest = padded(np.full(num_rows, -1, np.float32), np.inf)
     if len(chosen):
         nearest = _nearest(table, nearest, padded(chosen, 0, len(table)), len(chosen))
-    return lazy_greedy(table, nearest, is_open, budget)
+    batch = _CPU_BATCH if devices.on_cpu() else _ROW_STEP
+    bounds = np.where(is_open, np.float32(np.inf), np.float32(-np.inf))
+    done = _lazy_greedy(table, nearest, bounds, np.int32(budget), batch)
+    places, gains = (np.asarray(values)[:budget] for values in done)
+    return places.astype(np.int64), gains.astype(np.float64)
 
 
 def padded_size(num_rows: int) -> int:
@@ -93,30 +97,6 @@ def first_true(flags: Bool[Array, "*rows columns"]) -> Int[Array, "*rows"]:
     return jnp.where(flags, places, places[-1]).min(axis=-1).astype(jnp.int32)
 
 
-def lazy_greedy(
-    table: Shaped[Array, "candidates rows"],
-    nearest: Float[np.ndarray | Array, " rows"],
-    is_open: Bool[np.ndarray, " candidates"],
-    budget: int,
-) -> tuple[Int[np.ndarray, " budget"], Float[np.ndarray, " budget"]]:
-    """Runs the greedy on a table of similarities.
-
-    Args:
-        table: In float32, or as bytes, where b stands for the similarity -b².
-        nearest: Each row's similarity to earlier picks; infinite for padding.
-        is_open: Which candidates may be picked.
-        budget: How many to pick.
-
-    Returns:
-        The places of the picks among the candidates, in order, and their gains.
-    """
-    batch = _CPU_BATCH if devices.on_cpu() else _ROW_STEP
-    bounds = np.where(is_open, np.float32(np.inf), np.float32(-np.inf))
-    done = _lazy_greedy(table, nearest, bounds, np.int32(budget), batch)
-    places, gains = (np.asarray(values)[:budget] for values in done)
-    return places.astype(np.int64), gains.astype(np.float64)
-
-
 @jax.jit
 def _nearest(
     table: Float[Array, "size size"], start: Array, chosen: Array, count: int
@@ -131,9 +111,7 @@ def _lazy_greedy(
     table: Array, nearest: Array, bounds: Array, budget: Array, batch: int
 ) -> tuple[Array, Array]:
     def read(places: Array) -> Array:
-        values = table.at[places].get(mode="promise_in_bounds")
-        is_coded = table.dtype == jnp.uint8
-        return -jnp.square(values.astype(jnp.float32)) if is_coded else values
+        return table.at[places].get(mode="promise_in_bounds")
 
     def step(state: _State) -> _State:
         """Scores the leading rows again, and picks if they still lead."""

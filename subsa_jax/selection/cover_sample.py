@@ -11,14 +11,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
 from subsa_jax.runtime import devices
-from subsa_jax.selection.cover_exact import cosines, lazy_greedy, padded
+from subsa_jax.selection.cover_exact import cosines, padded
 
-_CPU_TILE, _ACCELERATOR_TILE = 512, 2048
+_CPU_TILE, _ACCELERATOR_TILE = 640, 2048
 _WIDEST = 255**2  # A gap, in the table's units.
 _LEAST_GAP = 1e-5  # Well above the rounding in a cosine.
+_CALL_ROWS, _STEP_ROWS = 1024, 8  # Rows of the table summed in one call, and at once.
 
 
 def greedy(
@@ -53,8 +55,62 @@ def greedy(
     # A pick serves itself perfectly, but not the other rows that it stands for.
     places = np.arange(len(units))
     table[places, places] = np.sqrt(gaps * (1 - 1 / weight)).round()
-    start, is_open = padded(-gaps, np.inf, size), padded(is_open, False, size)
-    return lazy_greedy(jax.device_put(table), start, is_open, budget)[0]
+    served = padded(np.sqrt(gaps).round().astype(np.uint8), 0, size)
+    return _greedy(table, served, padded(is_open, False, size), budget)
+
+
+def _greedy(
+    table: UInt8[np.ndarray, "size size"],
+    served: UInt8[np.ndarray, " size"],
+    is_open: Bool[np.ndarray, " size"],
+    budget: int,
+) -> Int[np.ndarray, " budget"]:
+    """Picks the row that leaves the least sum of gaps, the lowest on ties.
+
+    Every candidate's sum is kept up to date, exactly and up to a shared constant.
+    The table is symmetric, so a pick reads it only for the rows that it serves
+    better. That is under three reads a row in all, fewer than a lazy greedy makes.
+
+    Args:
+        table: Every pair's code.
+        served: The code of each row's gap so far.
+        is_open: Which rows may be picked.
+        budget: How many to pick.
+    """
+    placed, served = jax.device_put(table), served.copy()
+
+    def between(rows: np.ndarray, low: np.ndarray) -> np.ndarray:
+        work = np.stack([rows, low, served[rows]], axis=1).astype(np.int32)
+        parts = (work[i : i + _CALL_ROWS] for i in range(0, len(work), _CALL_ROWS))
+        sums = [_clipped_sums(placed, padded(p, 0, _CALL_ROWS), len(p)) for p in parts]
+        return sum(map(np.asarray, sums), np.zeros(len(table)))
+
+    rows = np.flatnonzero(served)
+    left = np.where(is_open, between(rows, np.zeros_like(rows)), np.inf)
+    places = np.empty(budget, np.int64)
+    for step in range(budget):
+        places[step] = place = left.argmin()
+        rows = np.flatnonzero(table[place] < served)
+        left -= between(rows, table[place, rows])
+        left[place], served[rows] = np.inf, table[place, rows]
+    return places
+
+
+@jax.jit
+def _clipped_sums(
+    table: UInt8[Array, "size size"], work: Int[Array, "call 3"], count: int
+) -> Int[Array, " size"]:
+    """Sums the squares of `count` rows, each listed with the codes to clip it to."""
+
+    def step(index: Array, total: Array) -> Array:
+        # Unrolled, these rows fuse into one sweep of the total.
+        for row, low, high in lax.dynamic_index_in_dim(groups, index, keepdims=False):
+            codes = jnp.clip(table[row], low.astype(jnp.uint8), high.astype(jnp.uint8))
+            total += jnp.square(codes.astype(jnp.int32))
+        return total
+
+    groups, zeros = work.reshape(-1, _STEP_ROWS, 3), jnp.zeros(len(table), jnp.int32)
+    return lax.fori_loop(0, -(-count // _STEP_ROWS), step, zeros)
 
 
 def _expected_gaps(
