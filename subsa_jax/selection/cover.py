@@ -4,7 +4,7 @@ F(A) = Σ_i max_{a in A} cos(i, a). A small pool gets the exact greedy. A larger
 gets, for each round of picks:
 
 1. The greedy on a sample, which is the whole pool if that is of middling size.
-2. If it is not, Lloyd's steps on a wider sample, to shed the first one's noise.
+2. If it is not, Lloyd's steps on fresh samples, to shed the first one's noise.
 3. A pass that divides the pool into cells, each of which gives its medoid.
 4. If there was sampling, a few picks for the rows served worst.
 5. The greedy among the picks alone, to put them in order and measure their gains.
@@ -23,10 +23,14 @@ from subsa_jax.selection.pool import Pool
 
 _EXACT_ROWS = 8192
 _SAMPLE_ROWS = 20_480
+# Cells of a pool this large offer such good medoids that half the sample will do.
+_LARGE_POOL_ROWS = 2**19
+_LLOYD_ROWS = 16_384
 _WIDE_SAMPLE_ROWS = 65_536
 _SAMPLE_VALUES = 2**26  # Long rows make for smaller samples.
 _ROUND_PICKS = 2048
-_LLOYD_STEPS = 5
+_LLOYD_STEPS = 6
+_LLOYD_MEMORY = 0.4  # The weight of the last step's sums in the next's.
 _RESERVE = 64  # One pick in this many is kept for the rows served worst.
 _WORST_ROWS = 2048
 
@@ -64,15 +68,14 @@ def select(
 def _pick(cells: Cells, count: int, generator: np.random.Generator) -> np.ndarray:
     """Makes one round of picks, in no particular order."""
     pool = cells.pool
-    sample = _sample(pool, _SAMPLE_ROWS, generator)
+    sample = _greedy_sample(pool, generator)
     is_sampled = len(sample) < pool.num_usable
     reserve = count // _RESERVE if is_sampled else 0
     picks, scores = _greedy(cells, sample, count - reserve, generator), cells.floors
     if len(picks):
         centres = cells.units(picks)
         if is_sampled:
-            wide = _sample(pool, _WIDE_SAMPLE_ROWS, generator)
-            centres = _lloyd(cells.part(wide), centres)
+            centres = _lloyd(cells, centres, generator)
         # A row's summed cosine to a cell is its product with the cell's sum, so the
         # medoid is the row nearest the mean.
         division = cells.divide(centres)
@@ -103,21 +106,26 @@ def _greedy(
     return sample[cells.pool.hosts.on_first(work)]
 
 
-def _lloyd(cells: Cells, centres: np.ndarray) -> Float[np.ndarray, "picks dim"]:
+def _lloyd(
+    cells: Cells, centres: np.ndarray, generator: np.random.Generator
+) -> Float[np.ndarray, "picks dim"]:
     """Turns centres, at first the picks themselves, towards their cells' means.
 
+    Each step has a sample of its own, since steps on one sample soon fit its noise.
     A mean's direction is nearer its rows than any row will be, and so would take
     rows from earlier picks unfairly. Centres are shortened by that advantage.
     """
-    length = None
+    length, sums = None, np.zeros(centres.shape)
     for _ in range(_LLOYD_STEPS):
-        division = cells.divide(centres)
+        sample = _sample(cells.pool, _LLOYD_ROWS, generator)
+        fresh = cells.part(sample).divide(centres).sums
         if length is None:
-            most = np.linalg.norm(division.sums, axis=1).sum()
-            length = np.sum(centres * division.sums) / most if most else 1.0
-        means = division.means(centres)
-        lengths = np.linalg.norm(means, axis=1, keepdims=True)
-        centres = means * (np.clip(length, 0.1, 1) / np.where(lengths > 0, lengths, 1))
+            most = np.linalg.norm(fresh, axis=1).sum()
+            length = np.sum(centres * fresh) / most if most else 1.0
+        # A centre counts as half a row, which holds it if its cell is empty.
+        sums = _LLOYD_MEMORY * sums + fresh + centres / 2
+        lengths = np.linalg.norm(sums, axis=1, keepdims=True)
+        centres = sums * (np.clip(length, 0.1, 1) / np.where(lengths > 0, lengths, 1))
     return centres
 
 
@@ -144,13 +152,18 @@ def _ordered(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Orders picks on a fresh sample, since the one that made them flatters them."""
     pool, picks = cells.pool, np.sort(picks)
-    sample = _sample(pool, _SAMPLE_ROWS, generator)
+    sample = _greedy_sample(pool, generator)
     candidates, units = cells.units(picks), cells.units(sample)
     nearest = _nearest(cells, sample)
     places, gains = pool.hosts.on_first(
         lambda: cover_few.in_order(candidates, units, nearest)
     )
     return picks[places], gains * (pool.num_usable / len(sample))
+
+
+def _greedy_sample(pool: Pool, generator: np.random.Generator) -> np.ndarray:
+    is_large = pool.num_usable >= _LARGE_POOL_ROWS
+    return _sample(pool, _SAMPLE_ROWS // 2 if is_large else _SAMPLE_ROWS, generator)
 
 
 def _sample(pool: Pool, size: int, generator: np.random.Generator) -> np.ndarray:

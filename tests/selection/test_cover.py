@@ -53,6 +53,7 @@ def all_pairs(monkeypatch):
 @pytest.fixture
 def sampled(monkeypatch, all_pairs):
     monkeypatch.setattr(cover, "_SAMPLE_ROWS", 500)
+    monkeypatch.setattr(cover, "_LLOYD_ROWS", 700)
     monkeypatch.setattr(cover, "_WIDE_SAMPLE_ROWS", 1500)
 
 
@@ -88,6 +89,12 @@ def test_a_sampled_pool_comes_close(sampled, chosen, same_on_any_devices):
     assert not set(picks.indices) & set(chosen)
     assert share_of_exact_gain(cosines_of(topics()), picks.indices, chosen) >= 0.93
     same_on_any_devices(picks.indices.tolist())
+
+
+def test_a_large_pool_comes_close_on_half_the_sample(sampled, monkeypatch):
+    monkeypatch.setattr(cover, "_LARGE_POOL_ROWS", 2000)
+    picks = subsa_jax.select(topics(), 40, "cover").indices
+    assert share_of_exact_gain(cosines_of(topics()), picks) >= 0.9
 
 
 def test_a_large_budget_is_picked_in_rounds(sampled, monkeypatch):
