@@ -1,5 +1,6 @@
 """Unit vectors, centred or not, without storing them; and the check on the input."""
 
+import functools
 from typing import Any, NamedTuple, NoReturn
 
 import jax.numpy as jnp
@@ -18,6 +19,7 @@ _SHORTEST = 1e-15
 # Devices flush values near 1e-38 to zero, so typical ones must be well clear of it.
 _SMALLEST_VALUE = 1e-30
 _SAMPLE_ROWS = 64
+_UNROLLED_ROWS = 32
 _GUESS_ROWS, _CACHED_ROWS = 8192, 128
 
 
@@ -188,11 +190,16 @@ def _refuse_uneven_scale(pool: Pool, frame: Frame) -> NoReturn:
 def _offset_sum(
     block: Block, frame: Frame, usable: Bool[Array, " block"]
 ) -> tuple[tuple[Array, Array], None]:
-    moved = jnp.where(usable[:, None], (block - frame.high) * frame.scale, 0)
+    def moved(rows: Array, is_usable: Array) -> Array:
+        return jnp.where(is_usable, (rows - frame.high) * frame.scale, 0)
+
+    if len(block) <= _UNROLLED_ROWS:  # These fuse into one sweep, with no copy.
+        total = functools.reduce(jnp.add, map(moved, block, usable))
+    else:
+        total = jnp.ones(len(block), block.dtype) @ moved(block, usable[:, None])
     # Testing two columns for zero rows is free, and nearly always enough.
-    zero = -frame.high * frame.scale
-    maybe_zero = usable & (moved[:, 0] == zero[0]) & (moved[:, -1] == zero[-1])
-    return (jnp.ones(len(block), block.dtype) @ moved, maybe_zero.sum()), None
+    maybe_zero = usable & (block[:, 0] == 0) & (block[:, -1] == 0)
+    return (total, maybe_zero.sum()), None
 
 
 def _unit_sum(

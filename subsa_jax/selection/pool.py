@@ -121,7 +121,7 @@ class Pool:
             shared: Arrays that every block gets.
             *per_row: Values from `spread` or from an earlier pass.
             large_sums: Adds sums up block by block, rather than holding a slab's.
-            is_light: Uses short blocks, which suit a kernel that does little.
+            is_light: Uses short blocks, which suit a kernel that only sums.
 
         Returns:
             The kernel's sums, added over all blocks of all processes into float64
@@ -130,6 +130,7 @@ class Pool:
         slabs = self._slabs
         program = _program(
             kernel,
+            slabs.block_rows,
             slabs.short_block_rows if is_light else slabs.block_rows,
             slabs.slab_rows,
             self.dim,
@@ -191,7 +192,13 @@ class Pool:
 
 @functools.cache
 def _program(
-    kernel: Kernel, block: int, slab: int, dim: int, in_place: bool, large_sums: bool
+    kernel: Kernel,
+    long_block: int,
+    block: int,
+    slab: int,
+    dim: int,
+    in_place: bool,
+    large_sums: bool,
 ) -> Callable[..., Any]:
     """Compiles a pass over one slab on each device."""
 
@@ -207,12 +214,17 @@ def _program(
             return kernel(read(values, offset, index).astype(jnp.float32), shared, *own)
 
         blocked = [v.reshape(-1, block, *v.shape[1:]) for v in per_row]
-        indices = jnp.arange(slab // block, dtype=jnp.int32)
+        items = jnp.arange(slab // block, dtype=jnp.int32), blocked
+        each: Callable[[Any], Any] = step
+        if block < long_block:  # Short blocks add up in place, a long one's at a time.
+            shape = -1, long_block // block
+            items = jax.tree.map(lambda v: v.reshape(*shape, *v.shape[1:]), items)
+            each = functools.partial(_accumulate, step)
         with jax.default_matmul_precision("highest"):
             if large_sums:
-                sums, results = _accumulate(step, (indices, blocked))
+                sums, results = _accumulate(each, items)
             else:
-                sums, results = lax.map(step, (indices, blocked))
+                sums, results = lax.map(each, items)
                 sums = jax.tree.map(lambda v: v.sum(axis=0), sums)
         return sums, jax.tree.map(lambda v: v.reshape(slab, *v.shape[2:]), results)
 

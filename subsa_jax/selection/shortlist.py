@@ -158,9 +158,8 @@ def _greedy(
     walk = _Walk(drift, leader(first_scores + drift), places, zero)
     nothing = jnp.full(_KEPT, size, jnp.int32), jnp.zeros((_KEPT, size), jnp.float32)
     start = walk, _Kept(*nothing, zero)
-    return lax.while_loop(lambda state: state[0].num_picks < count, refill, start)[
-        0
-    ].places
+    walk, _ = lax.while_loop(lambda state: state[0].num_picks < count, refill, start)
+    return walk.places
 
 
 @jax.jit

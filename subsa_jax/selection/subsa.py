@@ -32,6 +32,7 @@ from subsa_jax.selection.pool import Block, PerRow, Pool
 from subsa_jax.selection.shortlist import MAX_RECHECKED, Shortlister, unit_queries
 
 _SMALL_POOL = 4096  # Up to this many rows, the shortlist is the whole pool.
+_MIDDLING_POOL, _MIDDLING_VALUES = 2**15, 2**25  # And to these, if proofs would fail.
 _LARGE_POOL = 2**17  # From this many, sampling costs a CPU less than a pass.
 _QUERIES_PER_PASS = 8
 _MARGIN = 1e-5  # Covers float32 rounding in a score, relative to the query's length.
@@ -92,7 +93,9 @@ def select(
         part = chosen[start : start + _SMALL_POOL]
         done.follow(done.path(part), len(part))
 
-    size = _shortlist_size(pool.num_usable, budget)
+    # Each pick moves the query by |λ2|, so a short one soon turns too far for proofs.
+    will_turn = bool(np.linalg.norm(done.query) < budget * abs(objective.lambda2) / 2)
+    size = _shortlist_size(pool, budget, will_turn)
     shortlister = Shortlister(pool, shape.frame, size)
     if pool.num_usable <= size:
         rows = np.setdiff1d(pool.usable_rows(np.arange(pool.num_usable)), chosen, True)
@@ -135,9 +138,12 @@ def select(
     return np.array(done.rows[new], np.int64), np.array(done.gains[new], np.float64)
 
 
-def _shortlist_size(num_rows: int, budget: int) -> int:
+def _shortlist_size(pool: Pool, budget: int, will_turn: bool) -> int:
     """Weighs a longer shortlist's slower picks against the passes that it saves."""
-    if num_rows <= _SMALL_POOL:
+    num_rows = pool.num_usable
+    fits = num_rows <= min(_MIDDLING_POOL, _MIDDLING_VALUES // pool.dim)
+    is_quicker = will_turn and pool.hosts.count == 1 and budget <= _SMALL_POOL
+    if num_rows <= _SMALL_POOL or (fits and is_quicker):
         return -(-num_rows // 256) * 256
     if num_rows < 2**16:
         return 1024

@@ -294,7 +294,8 @@ def test_five_and_five_are_ten(shape, setting):
 
 @pytest.mark.parametrize("setting", SETTINGS)
 @pytest.mark.parametrize("kind", POOLS)
-def test_pools_that_need_a_shortlist(kind, setting):
+def test_pools_that_need_a_shortlist(kind, setting, monkeypatch):
+    monkeypatch.setattr(subsa, "_MIDDLING_POOL", 0)
     select_and_check(make(kind, LARGE), 16, setting=setting)
 
 
@@ -302,7 +303,14 @@ def test_more_rows_chosen_than_are_read_at_once():
     select_and_check(make("skewed", LARGE), 5, range(4500))
 
 
-def test_a_pool_that_defeats_the_shortlist_takes_a_pass_a_pick_at_most():
+@pytest.mark.parametrize("kind", POOLS)
+def test_a_middling_pool_is_its_own_shortlist_where_proofs_would_fail(kind):
+    _, num_passes = select_and_check(make(kind, LARGE), 30, [7], lambda1=0)
+    assert num_passes <= 3  # Two, and one if a row might be zero.
+
+
+def test_a_pool_that_defeats_the_shortlist_takes_a_pass_a_pick_at_most(monkeypatch):
+    monkeypatch.setattr(subsa, "_MIDDLING_POOL", 0)
     _, num_passes = select_and_check(make("isotropic", LARGE), 60, lambda1=0)
     assert 20 < num_passes <= 60 + 2
 
