@@ -39,6 +39,7 @@ class Panel(NamedTuple):
 def write_plot(panels: Sequence[Panel], path: Path) -> None:
     """Draws panels, two abreast."""
     from matplotlib.figure import Figure  # Unlike pyplot, this needs no display.
+    from matplotlib.ticker import LogLocator
 
     num_columns, num_rows = min(len(panels), 2), -(-len(panels) // 2)
     size = 5 * num_columns + 2.5, 3.6 * num_rows
@@ -58,6 +59,10 @@ def write_plot(panels: Sequence[Panel], path: Path) -> None:
         ticks = sorted({point.x for line in panel.lines.values() for point in line})
         axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks], fontsize="small")
         axes.set_xticks([], minor=True)
+        if panel.log_y:
+            axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
+            axes.yaxis.set_major_formatter("{x:g}")
+            axes.set_yticks([], minor=True)
         axes.grid(alpha=0.3)
     picture.legend(legend.values(), legend.keys(), loc="outside right upper")
     with whole_file(path) as scratch:
