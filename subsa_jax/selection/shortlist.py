@@ -16,7 +16,8 @@ from subsa_jax.selection.pool import Pool
 
 MAX_RECHECKED = 48
 _CACHED_ROWS = 128  # Gathered and moved together, while they are in the cache.
-_AT_ONCE, _KEPT = 16, 256  # Rows whose cosines to all are made together, and kept.
+_AT_ONCE, _KEPT = 8, 128  # Rows whose cosines to all are made together, and kept.
+_REHEARSED = 24  # One row in this many takes part in guessing the next picks.
 
 
 class _Walk(NamedTuple):
@@ -118,20 +119,33 @@ def _greedy(
 ) -> Int[Array, " size"]:
     """Runs the greedy on cosines that are made as needed, for a few rows at once.
 
-    Reading the rows costs more than multiplying them, and the runners-up to one pick
-    are often among the next. So their cosines are made with its own, and kept.
+    Reading the rows costs more than multiplying them. So a pick's cosines are made
+    with those of the likely next picks, and kept. A wrong guess costs only time.
     """
     inverse_lengths, size = _inverse_lengths(rows, frame), len(rows)
 
     def leader(values: Float[Array, " size"]) -> Int[Array, ""]:
         return first_true(values == values.max())
 
+    def units_of(places: Array) -> Array:
+        return (rows[places] - frame.low) * inverse_lengths[places, None]
+
+    def rehearse(scores: Float[Array, " size"]) -> Int[Array, " at_once"]:
+        """Guesses the next picks by making them among the leading rows alone."""
+        scores, places = lax.top_k(scores, max(size // _REHEARSED, _AT_ONCE))
+        units = units_of(places)
+
+        def step(scores: Array, _: None) -> tuple[Array, Array]:
+            best = leader(scores)
+            scores += lambda2 * (units @ units[best])
+            return scores.at[best].set(-jnp.inf), best
+
+        return places[lax.scan(step, scores, length=_AT_ONCE)[1]]
+
     def refill(state: tuple[_Walk, _Kept]) -> tuple[_Walk, _Kept]:
         walk, kept = state
-        known = jnp.append(kept.rows, walk.leader)
-        others = (first_scores + walk.drift).at[known].set(-jnp.inf, mode="drop")
-        new = jnp.append(walk.leader, lax.top_k(others, _AT_ONCE - 1)[1])
-        units = (rows[new] - frame.low) * inverse_lengths[new, None]
+        new = rehearse(first_scores + walk.drift).at[0].set(walk.leader)
+        units = units_of(new)
         cosines = (rows @ units.T - units @ frame.low) * inverse_lengths[:, None]
         kept = _Kept(
             lax.dynamic_update_slice_in_dim(kept.rows, new, kept.oldest, 0),
