@@ -3,6 +3,7 @@ DEMO := .venv
 TEST := .venv-test
 # Only the tests use torch: they compare our models with Hugging Face's.
 TORCH ?= torch==2.13.0
+QUICKLY := -q --no-compile --disable-pip-version-check
 
 .PHONY: demo test lint clean
 
@@ -22,10 +23,10 @@ clean:
 
 $(DEMO)/installed: pyproject.toml setup.py
 	$(PYTHON) -m venv $(DEMO)
-	$(DEMO)/bin/pip install -q --disable-pip-version-check -e .
+	$(DEMO)/bin/pip install $(QUICKLY) -e .
 	touch $@
 
 $(TEST)/installed: pyproject.toml setup.py
 	$(PYTHON) -m venv $(TEST)
-	$(TEST)/bin/pip install -q --disable-pip-version-check "$(TORCH)" -e ".[test]"
+	$(TEST)/bin/pip install $(QUICKLY) "$(TORCH)" -e ".[test]"
 	touch $@
