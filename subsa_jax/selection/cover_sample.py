@@ -128,7 +128,7 @@ def _expected_gaps(
     for scores in np.asarray(cosines(rows[others], jax.device_put(rows)))[:, :count]:
         second = np.maximum(second, np.minimum(best, scores))
         best = np.maximum(best, scores)
-    return np.maximum(1 - second, max(1 - second.mean(), _LEAST_GAP))
+    return np.maximum(1 - second, max(1 - float(second.mean()), _LEAST_GAP))
 
 
 def _table(

@@ -130,9 +130,9 @@ class Cells:
         # Rows that cannot be picked go to a spare cell at the end.
         labels = np.where(self.is_open, pool.collect(division.labels), -1)
         scores = np.where(labels >= 0, pool.collect(values), -np.inf)
-        best = np.full(count + 1, -np.inf, np.float32)
-        np.maximum.at(best, labels, scores)
-        best = np.max(pool.hosts.gather(best), axis=0)
+        own = np.full(count + 1, -np.inf, np.float32)
+        np.maximum.at(own, labels, scores)
+        best: np.ndarray = np.max(pool.hosts.gather(own), axis=0)
         places = np.flatnonzero((scores >= best[labels] - _TIE) & (labels >= 0))
         rows = np.full(count, pool.num_rows)
         np.minimum.at(rows, labels[places], places + pool.first_row)
