@@ -129,7 +129,9 @@ def test_named_encoding(read, encoding):
     assert read("a.csv", CLEAN.encode(encoding), encoding=encoding) == RECORDS
 
 
-@pytest.mark.parametrize("content", [CLEAN, gzip.compress(CLEAN.encode())[:-12]])
+@pytest.mark.parametrize(
+    "content", [CLEAN, gzip.compress(CLEAN.encode(), mtime=0)[:-12]]
+)
 def test_damaged_gzip(read, content):
     with pytest.raises(InputError, match=r"Cannot read .*a\.csv\.gz"):
         read("a.csv.gz", content)
