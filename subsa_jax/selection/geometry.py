@@ -91,6 +91,11 @@ def measure(pool: Pool, *, centre: bool, with_guess: bool = False) -> Geometry:
     return Geometry(frame, inverse_lengths, total, guess, cosines)
 
 
+def dots(rows: Float[Array, "rows dim"], vector: Float[Array, " dim"]) -> Array:
+    """Gives `rows @ vector`, which JAX 0.12 runs several times slower on a CPU."""
+    return (rows * vector).sum(axis=1)
+
+
 def check(pool: Pool) -> None:
     """Refuses a pool with a usable row that has no direction. Takes a pass."""
     _, sizes = pool.map(_largest_value, None)
@@ -196,7 +201,7 @@ def _offset_sum(
     if len(block) <= _UNROLLED_ROWS:  # These fuse into one sweep, with no copy.
         total = functools.reduce(jnp.add, map(moved, block, usable))
     else:
-        total = jnp.ones(len(block), block.dtype) @ moved(block, usable[:, None])
+        total = moved(block, usable[:, None]).sum(axis=0)
     # Testing two columns for zero rows is free, and nearly always enough.
     maybe_zero = usable & (block[:, 0] == 0) & (block[:, -1] == 0)
     return (total, maybe_zero.sum()), None
@@ -213,8 +218,10 @@ def _unit_sum(
     faults = jnp.where(jnp.isfinite(squares), usable & (inverse_lengths == 0), jnp.nan)
     cosines = None
     if guess is not None:
-        cosines = jnp.where(usable, moved @ guess * inverse_lengths, -jnp.inf)[:, None]
-    return (inverse_lengths @ moved, faults.sum()), (inverse_lengths, cosines)
+        cosines = dots(moved, guess) * inverse_lengths
+        cosines = jnp.where(usable, cosines, -jnp.inf)[:, None]
+    total = (moved * inverse_lengths[:, None]).sum(axis=0)
+    return (total, faults.sum()), (inverse_lengths, cosines)
 
 
 def _largest_value(block: Block, _: None) -> tuple[None, Array]:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from subsa_jax.runtime import devices
 from subsa_jax.selection.cover_exact import first_true
-from subsa_jax.selection.geometry import Frame
+from subsa_jax.selection.geometry import Frame, dots
 from subsa_jax.selection.pool import Pool
 
 MAX_RECHECKED = 48
@@ -137,7 +137,7 @@ def _greedy(
 
         def step(scores: Array, _: None) -> tuple[Array, Array]:
             best = leader(scores)
-            scores += lambda2 * (units @ units[best])
+            scores += lambda2 * dots(units, units[best])
             return scores.at[best].set(-jnp.inf), best
 
         return places[lax.scan(step, scores, length=_AT_ONCE)[1]]
@@ -166,7 +166,7 @@ def _greedy(
 
         return lax.while_loop(can_pick, pick, walk), kept
 
-    first_scores = (rows @ first_query - frame.low @ first_query) * inverse_lengths
+    first_scores = (dots(rows, first_query) - frame.low @ first_query) * inverse_lengths
     places, zero = jnp.arange(size, dtype=jnp.int32), jnp.int32(0)
     drift = jnp.where(places < num_rows, jnp.float32(0), -jnp.inf)
     walk = _Walk(drift, leader(first_scores + drift), places, zero)

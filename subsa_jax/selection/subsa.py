@@ -232,7 +232,9 @@ def _score_block(
 ) -> tuple[None, Float[Array, "block queries"]]:
     frame, queries = shared
     moved = frame.move(block)
-    products = moved @ queries.T if len(queries) > 1 else (moved @ queries[0])[:, None]
+    # A CPU multiplies by two columns faster than by one.
+    columns = jnp.tile(queries, (2, 1)) if len(queries) == 1 else queries
+    products = (moved @ columns.T)[:, : len(queries)]
     scores = products * inverse_lengths[:, None]
     scores = jnp.where(scores == 0, 0, scores)  # `top_k` ranks -0 below 0.
     is_open = jnp.arange(len(queries)) < num_open_columns[:, None]
