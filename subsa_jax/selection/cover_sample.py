@@ -69,7 +69,7 @@ def _greedy(
 
     Every candidate's sum is kept up to date, exactly and up to a shared constant.
     The table is symmetric, so a pick reads it only for the rows that it serves
-    better. That is under three reads a row in all, fewer than a lazy greedy makes.
+    better. On sentences, that reads each row two or three times after the first sum.
 
     Args:
         table: Every pair's code.

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float
 
 from subsa_jax.runtime.errors import InputError
 from subsa_jax.selection.pool import Block, PerRow, Pool
+from subsa_jax.selection.slabs import SHORT_BLOCK_ROWS
 
 # A row this close to the mean has no direction. It is relative to the mean's length
 # or a typical row's, whichever is longer, as the mean's own rounding error is.
@@ -19,7 +20,6 @@ _SHORTEST = 1e-15
 # Devices flush values near 1e-38 to zero, so typical ones must be well clear of it.
 _SMALLEST_VALUE = 1e-30
 _SAMPLE_ROWS = 64
-_UNROLLED_ROWS = 32
 _GUESS_ROWS, _CACHED_ROWS = 8192, 128
 
 
@@ -198,7 +198,7 @@ def _offset_sum(
     def moved(rows: Array, is_usable: Array) -> Array:
         return jnp.where(is_usable, (rows - frame.high) * frame.scale, 0)
 
-    if len(block) <= _UNROLLED_ROWS:  # These fuse into one sweep, with no copy.
+    if len(block) <= SHORT_BLOCK_ROWS:  # These fuse into one sweep, with no copy.
         total = functools.reduce(jnp.add, map(moved, block, usable))
     else:
         total = moved(block, usable[:, None]).sum(axis=0)

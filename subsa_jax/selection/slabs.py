@@ -25,6 +25,7 @@ _ACCELERATOR_SIZES = (2**27, 2**27)
 # Few dimensions would otherwise make blocks so long that float32 sums drift.
 _CPU_BLOCK_ROWS = 1024
 _ROW_STEP = 32  # Keeps every block a whole number of 64-byte lines.
+SHORT_BLOCK_ROWS = _ROW_STEP  # Few enough for a kernel to unroll.
 _WIDE = 256  # With fewer dimensions, short blocks would be too many to add up well.
 _CPU_KEPT_BYTES = 2**28  # Of slabs that had to be copied.
 
@@ -58,7 +59,7 @@ class Slabs:
         )
         self.block_rows, self.slab_rows, num_slabs = self._sizes()
         is_wide = devices.on_cpu() and vectors.dim >= _WIDE
-        self.short_block_rows = _ROW_STEP if is_wide else self.block_rows
+        self.short_block_rows = SHORT_BLOCK_ROWS if is_wide else self.block_rows
         self.num_rounds = num_slabs // self.num_devices
         # The last slabs reach back into those before them, so as to end with the
         # pool. A slab owns only the rows from its `firsts` on.
