@@ -54,7 +54,7 @@ class Ontology:
         Raises:
             InputError: If the file is unreadable or lacks one of the 30 slots.
         """
-        remedy = "Use mw24_ontology.json from the Vote-k or IC-DST repository."
+        remedy = "Use mw24_ontology.json from the Vote-k repository."
         try:
             listed = json.loads(path.read_bytes())
         except (OSError, ValueError, RecursionError) as error:
