@@ -9,6 +9,7 @@ COMMANDS = {
     "select": "choose the rows of a table that are worth labelling",
     "embed": "turn a table's texts into vectors",
     "prompt": "label a table with a language model, from your labelled rows",
+    "evaluate": "rerun the Sub-SA paper's experiments",
     "benchmark": "measure the selectors' speed, memory and quality",
 }
 

@@ -29,10 +29,9 @@ from subsa_jax.models import hub
 from subsa_jax.reports import markdown
 from subsa_jax.reports.plots import write_plot
 from subsa_jax.reports.results import Results
-from subsa_jax.runtime.errors import InputError, first_line
 from subsa_jax.runtime.flags import flag_values
 from subsa_jax.runtime.hosts import Hosts
-from subsa_jax.runtime.outputs import check_writable, whole_file
+from subsa_jax.runtime.outputs import check_writable, make_folder, whole_file
 from subsa_jax.runtime.progress import note
 from subsa_jax.runtime.provenance import provenance
 
@@ -89,10 +88,10 @@ def _open(config: BenchmarkConfig, hosts: Hosts, tasks: Path) -> Bench:
     if "quality" in suites:
         quality.check(config, sources)
     models = _models(config, suites, sources)
-    folder = _folder("--output_dir", config.output_dir)
+    folder = make_folder("--output_dir", config.output_dir)
     for name in ("results.json", "results.md", *(f"{suite}.png" for suite in SUITES)):
         check_writable(folder / name, inputs=sources.files)
-    parent = _folder("--scratch_dir", config.scratch_dir or config.output_dir)
+    parent = make_folder("--scratch_dir", config.scratch_dir or config.output_dir)
     owner = hashlib.blake2b(bytes(folder.resolve()), digest_size=6).hexdigest()
     check_writable(parent / f"pools-{owner}.npy")
 
@@ -130,25 +129,10 @@ def _models(
     }
 
 
-def _folder(flag: str, name: str) -> Path:
-    try:
-        folder = Path(name).expanduser()
-        folder.mkdir(parents=True, exist_ok=True)
-    except (OSError, RuntimeError) as error:
-        raise InputError(
-            f"Cannot make the folder {name}: {first_line(error)}. "
-            f"Choose another {flag}."
-        ) from error
-    return folder
-
-
 def _write(bench: Bench) -> str:
-    results, machine = bench.results, bench.hardware
-    versions = results.about["versions"]
+    results = bench.results
     setting = (
-        f"{machine['processor']}, {machine['cores']} cores, "
-        f"{machine['memory_gib']} GiB; JAX {versions['jax']} on {machine['devices']}; "
-        f"NumPy {versions['numpy']}. Real rows are from {bench.sources.name}."
+        f"{markdown.machine(results.about)} Real rows are from {bench.sources.name}."
     )
     blocks = ["# Benchmark", *map(markdown.paragraph, (setting, _HOW_TO_READ))]
     for suite, module in _MODULES.items():

@@ -108,11 +108,11 @@ class LanguageModel:
 
     def predict(
         self,
-        reduce: Callable[..., Array],
+        reduce: Callable[..., Any],
         hidden: States,
         indices: Int[np.ndarray, "replicas n"],
         *inputs: np.ndarray,
-    ) -> Array:
+    ) -> Any:
         """Gives `reduce(logits, *inputs)` for the logits after some of the tokens.
 
         Args:
@@ -176,10 +176,10 @@ def _layer_program(
 
 @functools.cache
 def _head_program(
-    config: DecoderConfig, reduce: Callable[..., Array], stage: Stage
+    config: DecoderConfig, reduce: Callable[..., Any], stage: Stage
 ) -> Callable[..., Any]:
     @jax.default_matmul_precision("highest")
-    def head(params: Any, hidden: Array, indices: Array, *inputs: Array) -> Array:
+    def head(params: Any, hidden: Array, indices: Array, *inputs: Array) -> Any:
         chosen = hidden.reshape(-1, config.dim)[indices]
         return reduce(Head(config).apply({"params": params}, chosen), *inputs)
 

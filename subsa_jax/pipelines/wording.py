@@ -138,6 +138,11 @@ class Wording:
 def settled_task(options: WordingOptions, shipped: Path) -> Task:
     """Reads the task, if there is one, and lays the flags over it."""
     task = read_task(options.task, shipped) if options.task else Task()
+    if task.options_column:
+        raise InputError(
+            f"--task={options.task} gives each row answers of its own, and not a "
+            "class. Run it with `subsa evaluate`."
+        )
     given: dict[str, Any] = {
         "scoring": choice("scoring", task.scoring, ("sum", "mean"))
     }

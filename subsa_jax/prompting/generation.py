@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,8 +14,22 @@ from subsa_jax.models.language import Cache, LanguageModel
 from subsa_jax.runtime.checks import check_count
 from subsa_jax.runtime.errors import InputError
 
+Drawn = tuple[Int[Array, " batch"], Float[Array, " batch"]]  # With log-probabilities.
+
 _TOKENS_A_ROW = 32  # Of a prompt, at least, in each chunk.
 _CONTEXT_TOKENS = 4  # Enough for any one character.
+
+
+class Continuation(NamedTuple):
+    """What a model wrote.
+
+    Attributes:
+        text: All before the first stop string or end token.
+        logprob: The mean over every token drawn, with the one that ended it.
+    """
+
+    text: str
+    logprob: float
 
 
 def generate(
@@ -27,7 +41,7 @@ def generate(
     temperature: float = 0.0,
     seed: int = 0,
     advance: Callable[[int], Any] | None = None,
-) -> list[str]:
+) -> list[Continuation]:
     """Gives each prompt's continuation, up to the first stop string or end token.
 
     Args:
@@ -56,7 +70,7 @@ def generate(
     # A batch sees only what it has written itself, so one cache serves them all.
     cache = model.new_cache(batch, capacity)
 
-    texts = [""] * len(prompts)
+    written: dict[int, Continuation] = {}
     order = sorted(range(len(prompts)), key=lambda row: len(prompts[row]))
     for start in range(0, len(order), layout.num_replicas * batch):
         rows = order[start : start + layout.num_replicas * batch]
@@ -70,10 +84,10 @@ def generate(
             if all(draft.is_done for draft in drafts):
                 break
         for row, draft in zip(rows, drafts, strict=True):
-            texts[row] = draft.text
+            written[row] = Continuation(draft.text, float(np.mean(draft.logprobs)))
         if advance:
             advance(len(rows))
-    return texts
+    return [written[row] for row in range(len(prompts))]
 
 
 class _Draft:
@@ -88,9 +102,11 @@ class _Draft:
     ) -> None:
         self.ids, self.generator = list(prompt), generator
         self.text, self.is_done = "", False
+        self.logprobs: list[float] = []
         self._model, self._stop, self._num_given = text_model, stop, len(prompt)
 
-    def add(self, token: int) -> None:
+    def add(self, token: int, logprob: float) -> None:
+        self.logprobs.append(logprob)
         if token in self._model.end_ids:
             self.is_done = True
             return
@@ -163,12 +179,13 @@ def _extend(
         seeds = np.zeros(count * batch, np.uint32)
         seeds[: len(drafts)] = [draft.generator.integers(2**32) for draft in drafts]
         inputs = seeds.reshape(count, batch), np.full(count, temperature, np.float32)
-        tokens = model.predict(_sample, hidden, indices, *inputs)
+        drawn = model.predict(_sample, hidden, indices, *inputs)
     else:
-        tokens = model.predict(_likeliest, hidden, indices)
-    for draft, token in zip(drafts, np.asarray(tokens).ravel().tolist(), strict=False):
+        drawn = model.predict(_likeliest, hidden, indices)
+    tokens, logprobs = (np.asarray(each).ravel().tolist() for each in drawn)
+    for draft, token, logprob in zip(drafts, tokens, logprobs, strict=False):
         if not draft.is_done:
-            draft.add(token)
+            draft.add(token, logprob)
 
 
 def _chunk(
@@ -183,15 +200,21 @@ def _chunk(
     return Chunk(*fields.reshape(3, -1, batch, size))
 
 
-def _likeliest(logits: Float[Array, "batch vocab"]) -> Int[Array, " batch"]:
-    return logits.argmax(axis=-1)
+def _likeliest(logits: Float[Array, "batch vocab"]) -> Drawn:
+    return _with_logprobs(logits, logits.argmax(axis=-1))
 
 
 def _sample(
     logits: Float[Array, "batch vocab"],
     seeds: UInt32[Array, " batch"],
     temperature: Float[Array, ""],
-) -> Int[Array, " batch"]:
+) -> Drawn:
     # Scaling the noise, and not the logits, can't overflow at a low temperature.
     noise = jax.vmap(lambda s: jax.random.gumbel(jax.random.key(s), logits.shape[1:]))
-    return (logits + temperature * noise(seeds)).argmax(axis=-1)
+    return _with_logprobs(logits, (logits + temperature * noise(seeds)).argmax(axis=-1))
+
+
+def _with_logprobs(
+    logits: Float[Array, "batch vocab"], tokens: Int[Array, " batch"]
+) -> Drawn:
+    return tokens, jax.nn.log_softmax(logits)[np.arange(len(tokens)), tokens]

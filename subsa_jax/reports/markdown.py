@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Table(NamedTuple):
@@ -38,6 +38,15 @@ def render(table: Table) -> str:
 def paragraph(text: str) -> str:
     """Wraps prose."""
     return textwrap.fill(text, 88, break_long_words=False, break_on_hyphens=False)
+
+
+def machine(about: Mapping[str, Any]) -> str:
+    """Says in a sentence what a run's record has under "hardware" and "versions"."""
+    own, versions = about["hardware"], about["versions"]
+    return paragraph(
+        f"{own['processor']}, {own['cores']} cores, {own['memory_gib']} GiB; "
+        f"JAX {versions['jax']} on {own['devices']}; NumPy {versions['numpy']}."
+    )
 
 
 def figure(value: float) -> str:

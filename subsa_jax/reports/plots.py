@@ -27,6 +27,7 @@ class Panel(NamedTuple):
         y_label: What y is.
         lines: Points by the line's name. A name looks the same in every panel.
         log_y: Whether y is on a log scale too.
+        tick_each_x: Whether the points' x are the ticks, as suits a few chosen sizes.
     """
 
     title: str
@@ -34,6 +35,7 @@ class Panel(NamedTuple):
     y_label: str
     lines: Mapping[str, Sequence[Point]]
     log_y: bool = True
+    tick_each_x: bool = True
 
 
 def write_plot(panels: Sequence[Panel], path: Path) -> None:
@@ -57,7 +59,11 @@ def write_plot(panels: Sequence[Panel], path: Path) -> None:
         axes.set(title=panel.title, xlabel=panel.x_label, ylabel=panel.y_label)
         axes.set(xscale="log", yscale="log" if panel.log_y else "linear")
         ticks = sorted({point.x for line in panel.lines.values() for point in line})
-        axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks], fontsize="small")
+        if panel.tick_each_x:
+            axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks], fontsize="small")
+        else:
+            axes.set_xlim(ticks[0] / 4, ticks[-1] * 4)  # Takes in a power of ten.
+            axes.xaxis.set_major_formatter("{x:g}")
         axes.set_xticks([], minor=True)
         if panel.log_y:
             axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))

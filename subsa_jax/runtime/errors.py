@@ -1,5 +1,6 @@
 """The one error that users are meant to see."""
 
+import re
 import sys
 
 
@@ -16,6 +17,16 @@ def first_line(error: BaseException) -> str:
         return error.strerror
     lines = str(error).strip().splitlines()
     return lines[0].rstrip(".") if lines else type(error).__name__
+
+
+def without_flags(error: InputError, remedy: str) -> InputError:
+    """Swaps a reader's advice for `remedy`, if it names flags that a command lacks."""
+    fault, *advice = re.split(r"(?<=\.) (?=[A-Z])", str(error))
+    fault = re.sub(r", or [^,]* --\w+\.$", ".", fault)
+    kept = [re.sub(r", or [^,]* --\w+\.$", ".", sentence) for sentence in advice]
+    if any(" --" in sentence for sentence in kept):
+        kept = [*(sentence for sentence in kept if " --" not in sentence), remedy]
+    return InputError(" ".join([fault, *kept]))
 
 
 def report(error: BaseException) -> None:

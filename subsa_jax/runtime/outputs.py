@@ -36,6 +36,19 @@ def check_writable(path: Path, *, inputs: Iterable[Path] = ()) -> None:
         raise _unwritable(path, error) from error
 
 
+def make_folder(flag: str, name: str) -> Path:
+    """Makes the folder that a flag names, if it is not there."""
+    try:
+        folder = Path(name).expanduser()
+        folder.mkdir(parents=True, exist_ok=True)
+    except (OSError, RuntimeError) as error:
+        raise InputError(
+            f"Cannot make the folder {name}: {first_line(error)}. "
+            f"Choose another {flag}."
+        ) from error
+    return folder
+
+
 @contextlib.contextmanager
 def whole_file(path: Path) -> Iterator[Path]:
     """Yields a scratch path that becomes `path` if the block succeeds."""

@@ -80,6 +80,16 @@ class Votes:
         return weights @ counts[levels].astype(object)
 
 
+def start_vote(pool: Pool, method: str) -> tuple[Int[np.ndarray, " places"], Votes]:
+    """Has every usable row vote, and gives the pool's row at each place."""
+    size = pool.num_usable
+    tiles = similarities.working_bytes(size, pool.dim)
+    graph = size * NUM_NEIGHBOURS * _BYTES_PER_VOTE
+    limits.check_all_pairs(method, pool, host_bytes=tiles + graph)
+    units = Units(pool, centre=True)
+    return units.rows, Votes(similarities.nearest(units, NUM_NEIGHBOURS).places)
+
+
 def select(
     pool: Pool, budget: int, chosen: Int[np.ndarray, " chosen"], options: SelectOptions
 ) -> tuple[Int[np.ndarray, " budget"], Float[np.ndarray, " budget"]]:
@@ -88,16 +98,11 @@ def select(
     Returns:
         The new rows in pick order, and the score of each when it was picked.
     """
-    size = pool.num_usable
-    tiles = similarities.working_bytes(size, pool.dim)
-    graph = size * NUM_NEIGHBOURS * _BYTES_PER_VOTE
-    limits.check_all_pairs("fast_vote_k", pool, host_bytes=tiles + graph)
-    units = Units(pool, centre=True)
-    votes = Votes(similarities.nearest(units, NUM_NEIGHBOURS).places)
-    for place in units.places(chosen):
+    rows, votes = start_vote(pool, "fast_vote_k")
+    for place in np.flatnonzero(np.isin(rows, chosen)).tolist():
         votes.add(place)
     places, gains = np.empty(budget, np.int64), np.empty(budget)
     for step in progress_bar("Selecting", range(budget), unit="pick"):
         places[step], gains[step] = votes.best(np.flatnonzero(~votes.is_chosen))
         votes.add(places[step])
-    return units.rows[places], gains
+    return rows[places], gains

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import numbers
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -81,6 +82,11 @@ class SelectOptions:
     centre: bool | None = None
 
     def __post_init__(self) -> None:
+        if re.fullmatch("vote[-_]?k", str(self.method), re.IGNORECASE):
+            raise InputError(
+                "The method vote_k needs labels while it selects, so only `subsa "
+                "evaluate` runs it. Use fast_vote_k."
+            )
         object.__setattr__(self, "method", choice("method", self.method, METHODS))
         check_count("seed", self.seed, least=0)
         if self.setting is not None:

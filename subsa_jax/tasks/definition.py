@@ -2,6 +2,7 @@
 
 import dataclasses
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,46 @@ VERSION = 1
 _KINDS: dict[str, Any] = {
     "version": int,
     "text_columns": list,
+    "label_column": str,
+    "data": {
+        "hub": str,
+        "subset": str,
+        "train": list,
+        "test": list,
+        "classes": list,
+        "other_columns": list,
+    },
     "prompt": {
         "instruction": str,
         "template": str,
         "separator": str,
         "scoring": str,
         "label_words": dict,
+        "options_column": str,
+        "embedded": str,
     },
 }
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Data:
+    """Where a task's labelled splits are, for experiments.
+
+    Attributes:
+        hub: The data set's name on the Hugging Face Hub.
+        subset: Its configuration there.
+        train: The training split's name, then other names that its file may have.
+        test: The same for the split that is scored.
+        classes: The labels' names, by number.
+        other_columns: What the publisher's files call the text columns and the label.
+    """
+
+    hub: str = ""
+    subset: str = ""
+    train: tuple[str, ...] = ("train",)
+    test: tuple[str, ...] = ("test", "validation", "dev")
+    classes: tuple[str, ...] = ()
+    other_columns: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,24 +60,37 @@ class Task:
     """What a task file says. Whatever it leaves out has the command's default.
 
     Attributes:
+        name: The file's name, less its extension.
         text_columns: The columns that hold the text.
+        label_column: The one that holds the label, in experiments.
+        data: Where experiments find their rows.
         instruction: What opens each prompt.
         template: How a text and its label are written.
         separator: What stands between examples.
         scoring: Whether a label scores the "sum" or the "mean" over its tokens.
         label_words: For each label in the tables, what the model calls it.
+        options_column: For multiple choice, the column that lists a row's answers.
+        embedded: How experiments write a row for the encoder; by default, as it is.
     """
 
+    name: str = ""
     text_columns: tuple[str, ...] = ()
+    label_column: str = "label"
+    data: Data = Data()
     instruction: str | None = None
     template: str | None = None
     separator: str = "\n\n"
     scoring: str = "sum"
     label_words: dict[str, str] = dataclasses.field(default_factory=dict)
+    options_column: str = ""
+    embedded: str | None = None
 
 
-def read_task(name: str, shipped: Path) -> Task:
-    """Reads the task of this name in the folder `shipped`, or else a TOML file."""
+def read_task(name: str, shipped: Path, *, others: Sequence[str] = ()) -> Task:
+    """Reads the task of this name in the folder `shipped`, or else a TOML file.
+
+    An error also suggests `others`, the names that the caller knows itself.
+    """
     known = {file.stem: file for file in sorted(shipped.glob("*.toml"))}
     path = known.get(name.lower().replace("-", "")) or Path(local_name(name))
     try:
@@ -52,7 +98,7 @@ def read_task(name: str, shipped: Path) -> Task:
     except OSError as error:
         raise InputError(
             f"Cannot read --task={name}: {first_line(error)}. Give a TOML file, or "
-            f"one of {', '.join(known)}."
+            f"one of {', '.join([*known, *others])}."
         ) from error
     except ValueError as error:
         raise InputError(f"{path} is not UTF-8 TOML: {first_line(error)}.") from error
@@ -62,8 +108,18 @@ def read_task(name: str, shipped: Path) -> Task:
             "this release reads."
         )
     _check(fields, _KINDS, path)
-    columns = tuple(fields.get("text_columns", ()))
-    return Task(text_columns=columns, **fields.get("prompt", {}))
+    data: dict[str, Any] = {
+        key: tuple(value) if isinstance(value, list) else value
+        for key, value in fields.get("data", {}).items()
+        if value
+    }
+    return Task(
+        name=path.stem,
+        text_columns=tuple(fields.get("text_columns", ())),
+        label_column=fields.get("label_column", "label"),
+        data=Data(**data),
+        **fields.get("prompt", {}),
+    )
 
 
 def _check(fields: dict[str, Any], kinds: dict[str, Any], path: Path) -> None:

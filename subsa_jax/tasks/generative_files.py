@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from subsa_jax.data.tables import Record, TableOptions, open_table
-from subsa_jax.runtime.errors import InputError, first_line
+from subsa_jax.runtime.errors import InputError, first_line, without_flags
 
 _KINDS = {str: "text", int: "a whole number", list: "a list", dict: "an object"}
 
@@ -41,11 +41,8 @@ def located_records(path: Path, key: str) -> Iterator[tuple[str, Record]]:
         table = open_table(str(path), TableOptions(text_columns=(key,)))
         for number, record in enumerate(table.records(), 1):
             yield f"{path}, row {number}", record
-    except InputError as error:  # The reader's remedies name flags that tasks lack.
-        message = str(error).replace(", or name the file's real --input_format", "")
-        raise InputError(
-            message.replace("Choose with --text_columns", "Use the task's own file")
-        ) from error
+    except InputError as error:
+        raise without_flags(error, "Use the task's own file.") from error
     if not number:
         raise InputError(f"{path} has no rows. Copy the file again.")
 

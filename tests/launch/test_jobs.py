@@ -1,5 +1,6 @@
 """Jobs of real processes, joined on loopback."""
 
+import json
 import os
 import socket
 import subprocess
@@ -12,6 +13,7 @@ import pytest
 
 import subsa_jax
 from subsa_jax.data.sample import SAMPLE
+from tests import decoders
 from tests.tables import column, save
 
 ROOT = Path(__file__).parents[2]
@@ -76,6 +78,24 @@ def test_uneven_and_empty_shards_give_one_processs_picks(start, method, sizes):
     expected = subsa_jax.select(vectors, 5, method).indices
     assert column("p.csv", "text") == [f"text {row}" for row in expected]
     assert sum("Picked 5 rows" in log for log in logs()) == 1
+
+
+def test_two_processes_share_an_evaluation(start):
+    Path("data/sst5").mkdir(parents=True)
+    texts = [text[:30] for text in column(SAMPLE, "text")[::30]]
+    for split, own in (("train", texts[:9]), ("test", texts[9:])):
+        save(f"data/sst5/{split}.csv", own, label=[i % 5 for i in range(len(own))])
+    typed = (
+        "evaluate --preset=quick --task=sst5 --data_dir=data --budgets=2 --seeds=0,1"
+    )
+    job = start(2, f"{typed} --model={decoders.folder('gpt2')} --output_dir=out")
+    assert not any(statuses(job)), logs()
+    cells = json.loads(Path("out/results.json").read_text())["cells"]
+    picks = subsa_jax.select(subsa_jax.embed(texts[:9]), 2).indices.tolist()
+    assert len(cells) == 4
+    assert [c["details"]["picks"] for c in cells if c["method"] == "subsa"] == [
+        picks
+    ] * 2
 
 
 def test_one_processs_bad_row_stops_them_all(start):

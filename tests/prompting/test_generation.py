@@ -8,12 +8,16 @@ import pytest
 
 from subsa_jax.models import hub
 from subsa_jax.models.language import load_language_model
-from subsa_jax.prompting.generation import generate
+from subsa_jax.prompting import generation
 from subsa_jax.runtime.errors import InputError
 from tests import decoders
 from tests.decoders import END, MAX_TOKENS, loaded, peer, their_logits, tokens
 
 PROMPTS = [tokens(size) for size in (300, 1, 250, 9, 64)]
+
+
+def generate(*arguments, **options):
+    return [each.text for each in generation.generate(*arguments, **options)]
 
 
 @functools.cache
@@ -71,6 +75,13 @@ def test_a_stop_string_may_span_tokens_and_is_left_out(spelling):
     texts = generate(spelling("gpt_neo"), PROMPTS, max_new_tokens=12, stop=["no", stop])
     assert texts == [whole.partition(stop)[0] for whole in wholes]
     assert len(texts[0]) < len(wholes[0])
+
+
+def test_the_log_probability_is_the_mean_over_the_tokens_drawn(spelling):
+    drawn = their_tokens("gpt_neo", 3)[:5]
+    (ours,) = generation.generate(spelling("gpt_neo"), PROMPTS[3:4], max_new_tokens=5)
+    (total,) = decoders.their_scores(peer("gpt_neo"), PROMPTS[3], [drawn])
+    assert ours.logprob == pytest.approx(total / 5, abs=1e-4)
 
 
 def test_an_end_token_ends_the_text(spelling):

@@ -1,0 +1,1 @@
+"""`subsa evaluate`: the protocol of the Sub-SA paper."""

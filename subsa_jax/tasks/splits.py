@@ -1,0 +1,228 @@
+"""A task's labelled splits, from the Hub, the publisher's files or a data folder."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from subsa_jax.data.formats import files
+from subsa_jax.data.formats.cells import as_text
+from subsa_jax.data.formats.columns import has_all, listing
+from subsa_jax.data.labelled import label_cell, label_key
+from subsa_jax.data.tables import Record, Table, TableOptions, open_files, open_table
+from subsa_jax.data.texts import is_blank, text_of
+from subsa_jax.runtime.errors import InputError, first_line, without_flags
+from subsa_jax.tasks.definition import Task
+
+
+class Row(NamedTuple):
+    """A labelled text.
+
+    Attributes:
+        text: A part for each text column.
+        label: Its class, from 0.
+        options: Its own answers, in a multiple-choice task.
+    """
+
+    text: tuple[str, ...]
+    label: int
+    options: tuple[str, ...] = ()
+
+
+class Splits(NamedTuple):
+    """A task's rows, in their files' order, and its classes' names by number."""
+
+    train: list[Row]
+    test: list[Row]
+    classes: list[str]
+
+
+class _Found(NamedTuple):
+    where: str
+    text: tuple[str, ...]
+    label: Any
+    options: tuple[str, ...]
+
+
+def task_folder(data_dir: str, name: str) -> Path:
+    """Finds the task's folder in `data_dir`, which may also be that folder itself."""
+    parent = Path(data_dir).expanduser()
+    if not parent.is_dir():
+        raise InputError(f"There is no folder {data_dir}. Check --data_dir.")
+    for folder in (*sorted(parent.iterdir()), parent.resolve()):
+        if folder.is_dir() and _plain(folder.name) == _plain(name):
+            return folder
+    raise InputError(
+        f"{data_dir} has no folder {name}. Put the task's files in one of that name."
+    )
+
+
+def read_splits(task: Task, data_dir: str) -> Splits:
+    """Reads the training and test rows; from the Hub if `data_dir` is empty.
+
+    A label may be a class's name or its number. Rows with no text are left out.
+    """
+    folder = task_folder(data_dir, task.name) if data_dir else None
+    train, test = (
+        _read(task, names, folder) for names in (task.data.train, task.data.test)
+    )
+    numbered = _listed_classes(folder) or task.data.classes
+    classes = list(task.data.classes or numbered or task.label_words)
+    if not classes:
+        spelled = {label_key(row.label): as_text(row.label) for row in train + test}
+        classes = [spelled[key] for key in sorted(spelled)]
+    places = {label_key(name): place for place, name in enumerate(classes)}
+    if unknown := [name for name in numbered if label_key(name) not in places]:
+        raise InputError(
+            f"{folder}/labels.json names {listing(unknown)}, but {task.name} has the "
+            f"classes {listing(classes)}. Correct the file, or remove it."
+        )
+    numbers = {str(i): places[label_key(name)] for i, name in enumerate(numbered)}
+    places |= numbers
+
+    def settled(row: _Found) -> Row:
+        place = places.get(label_key(row.label))
+        if place is None or (task.options_column and place >= len(row.options)):
+            raise InputError(
+                f"{row.where} has the label {as_text(row.label)!r}. Give one of "
+                f"{listing(classes[: len(row.options) or None])}."
+            )
+        return Row(row.text, place, row.options)
+
+    return Splits(list(map(settled, train)), list(map(settled, test)), classes)
+
+
+def _plain(name: str) -> str:
+    return re.sub("[-_]", "", name.lower())
+
+
+def _listed_classes(folder: Path | None) -> list[str]:
+    if not folder or not (path := folder / "labels.json").is_file():
+        return []
+    remedy = "Make it a JSON list of the classes' names, by number."
+    try:
+        names = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Cannot read {path}: {first_line(error)}. {remedy}"
+        ) from error
+    if not isinstance(names, list):
+        raise InputError(f"{path} holds no list. {remedy}")
+    return list(map(as_text, names))
+
+
+def _read(task: Task, names: Sequence[str], folder: Path | None) -> list[_Found]:
+    if path := folder and _split_file(folder, names):
+        try:
+            is_text = files.format_of(path) == "txt"
+            found = _trees(task, path) if is_text else _rows(task, *_open(task, path))
+            rows = list(found)
+        except InputError as error:
+            remedy = f"Save it as UTF-8, with the columns {listing(_columns(task))}."
+            raise without_flags(error, remedy) from error
+    else:
+        rows = list(_rows(task, _open_hub(task, names[0]), task.label_column))
+    if not rows:
+        raise InputError(f"{path or task.data.hub} has no rows with a text. Give some.")
+    return rows
+
+
+def _split_file(folder: Path, names: Sequence[str]) -> Path:
+    for name in names:
+        found = [
+            path
+            for path in sorted(folder.iterdir())
+            if path.name.lower().partition(".")[0] == name.lower()
+            and files.format_of(path)
+        ]
+        # The treebank's download has its trees beside any tables made from them.
+        found = [path for path in found if files.format_of(path) != "txt"] or found
+        if len(found) > 1:
+            raise InputError(
+                f"{folder} has {listing(path.name for path in found)}. Keep only one."
+            )
+        if found:
+            return found[0]
+    raise InputError(
+        f"{folder} has no table named {' or '.join(names)}, such as {names[0]}.jsonl "
+        f"or {names[0]}.tsv. Add it."
+    )
+
+
+def _columns(task: Task) -> tuple[str, ...]:
+    return *(task.text_columns or ("text",)), task.label_column
+
+
+def _open(task: Task, path: Path) -> tuple[Table, str]:
+    """Opens a table under the task's column names, or else its publisher's."""
+    faults = []
+    for *text_columns, label in filter(None, (_columns(task), task.data.other_columns)):
+        try:
+            options = TableOptions(text_columns=tuple(text_columns))
+            return open_files(str(path), [path], options), label
+        except InputError as error:
+            faults.append(error)
+    raise faults[0]
+
+
+def _open_hub(task: Task, split: str) -> Table:
+    remedy = f"Give --data_dir, with the files in its folder {task.name}."
+    if not task.data.hub:
+        raise InputError(f"The task {task.name} names no data on the Hub. {remedy}")
+    options = TableOptions(
+        text_columns=_columns(task)[:-1],
+        subset=task.data.subset,
+        split=split,
+    )
+    try:
+        return open_table(task.data.hub, options)
+    except InputError as error:
+        fault = first_line(error.__cause__ or error)
+        raise InputError(
+            f"Cannot load {task.data.hub} from the Hub: {fault}. {remedy}"
+        ) from error
+
+
+def _rows(task: Task, table: Table, label_column: str) -> Iterator[_Found]:
+    for number, record in enumerate(table.records()):
+        where = f"{table.source}, row {number} (from 0)"
+        text = text_of(record, table, number)
+        if is_blank(text):
+            continue
+        if not has_all(record, [label_column]) or not label_key(
+            label := label_cell(record, label_column)
+        ):
+            raise InputError(
+                f"{where} has no label in a column {label_column!r}. Give it one."
+            )
+        parts = (text,) if isinstance(text, str) else text
+        yield _Found(where, parts, label, _options(record, task.options_column, where))
+
+
+def _trees(task: Task, path: Path) -> Iterator[_Found]:
+    """Reads the Stanford Sentiment Treebank's own form: `(3 (2 It) (4 shines))`."""
+    for number, line in enumerate(files.read_lines(path, "utf-8"), start=1):
+        where, root = f"{path}, line {number}", re.match(r"\s*\((\d) ", line)
+        if root and len(task.data.classes) == 5:
+            text = " ".join(re.findall(r"\(\d ([^()]+)\)", line))
+            text = text.replace("-LRB-", "(").replace("-RRB-", ")").replace("\\", "")
+            yield _Found(where, (text,), root[1], ())
+        elif line.strip():
+            raise InputError(
+                f"{where} is no tree of SST-5, the only text file that is read. Save "
+                "the rows as a table, such as JSON Lines."
+            )
+
+
+def _options(record: Record, column: str, where: str) -> tuple[str, ...]:
+    if not column:
+        return ()
+    options = label_cell(record, column)
+    is_list = isinstance(options, list) and len(options) > 1
+    if not is_list or not all(isinstance(o, str) and o.strip() for o in options):
+        raise InputError(
+            f"{where} has no list of answers in {column!r}. Give two or more strings, "
+            "in a JSON Lines or Parquet file."
+        )
+    return tuple(options)

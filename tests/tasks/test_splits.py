@@ -1,0 +1,153 @@
+"""Splits in each form in which they are published."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from subsa_jax import InputError
+from subsa_jax.tasks.definition import read_task
+from subsa_jax.tasks.splits import Row, read_splits
+
+SHIPPED = Path(__file__).parents[2] / "configs/tasks"
+PAIR = ('He said "no', "She left")
+
+
+def lines(*records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def read(tmp_path, task, folder, files):
+    (tmp_path / folder).mkdir(exist_ok=True)
+    for name, text in files.items():
+        (tmp_path / folder / name).write_text(text, encoding="utf-8")
+    return read_splits(read_task(task, SHIPPED), str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("task", "folder", "names", "text", "row"),
+    [
+        (
+            "rte",
+            "rte",
+            "train.jsonl validation.jsonl",
+            lines({"sentence1": PAIR[0], "sentence2": PAIR[1], "label": 1}),
+            Row(PAIR, 1),
+        ),
+        (
+            "rte",
+            "RTE",
+            "train.tsv dev.tsv",
+            "index\tsentence1\tsentence2\tlabel\n"
+            '0\tHe said "no\tShe left\tentailment\n',
+            Row(PAIR, 0),
+        ),
+        (
+            "mrpc",
+            "MRPC",
+            "train.tsv dev.tsv",
+            "\ufeffQuality\t#1 ID\t#2 ID\t#1 String\t#2 String\n"
+            '1\t7\t8\tHe said "no\tShe left\n',
+            Row(PAIR, 1),
+        ),
+        (
+            "mnli",
+            "MNLI",
+            "train.tsv dev_matched.tsv",
+            "sentence1\tsentence2\tlabel1\tgold_label\n"
+            'He said "no\tShe left\tneutral\tcontradiction\n',
+            Row(PAIR, 2),
+        ),
+        (
+            "sst2",
+            "SST-2",
+            "Train.CSV dev.csv",
+            "My reviews\nSentence;Label\n\nfine;Positive \n;\n",
+            Row(("fine",), 1),
+        ),
+        (
+            "sst5",
+            "sst5",
+            "train.txt test.txt",
+            "(3 (2 It) (4 (2 -LRB-) (4 shines)))\n\n",
+            Row(("It ( shines",), 3),
+        ),
+        (
+            "hellaswag",
+            "hellaswag",
+            "hellaswag_train.jsonl hellaswag_val.jsonl",
+            lines(
+                {"activity_label": "A", "ctx": "B", "endings": [*"wxyz"], "label": "2"}
+            ),
+            Row(("A", "B"), 2, tuple("wxyz")),
+        ),
+    ],
+)
+def test_each_published_form_is_read(tmp_path, task, folder, names, text, row):
+    splits = read(tmp_path, task, folder, dict.fromkeys(names.split(), text))
+    assert splits.train == splits.test == [row]
+    assert read_splits(read_task(task, SHIPPED), str(tmp_path / folder)) == splits
+
+
+def test_numbers_follow_the_folders_own_list_of_classes(tmp_path):
+    text = lines({"sentence": "fine", "label": 0})
+    files = {"train.jsonl": text, "dev.jsonl": text}
+    files["labels.json"] = '["Positive", "negative"]'
+    splits = read(tmp_path, "sst2", "sst2", files)
+    assert splits.classes[splits.train[0].label] == "positive"
+
+
+def test_a_task_of_ones_own_needs_only_a_version(tmp_path):
+    (tmp_path / "mail.toml").write_text("version = 1")
+    files = {
+        "train.csv": "text,label\na,Spam\nb,ham\n",
+        "test.csv": "text,label\nc,spam",
+    }
+    splits = read(tmp_path, str(tmp_path / "mail.toml"), "mail", files)
+    assert [row.label for row in splits.train + splits.test] == [1, 0, 1]
+
+
+def test_without_a_folder_the_hub_is_asked_for_the_papers_splits(monkeypatch):
+    import datasets
+
+    asked = []
+
+    def load(name, subset, split):
+        asked.append((name, subset, split))
+        columns = {"premise": ["p"], "hypothesis": [split], "label": [2]}
+        return datasets.Dataset.from_dict(columns)
+
+    monkeypatch.setattr(datasets, "load_dataset", load)
+    splits = read_splits(read_task("mnli", SHIPPED), "")
+    assert splits.test == [Row(("p", "validation_matched"), 2)]
+    assert asked[0] == ("nyu-mll/glue", "mnli", "train")
+    monkeypatch.setattr(datasets, "load_dataset", lambda *_, **__: 1 / 0)
+    with pytest.raises(InputError, match=r"Cannot load nyu-mll/glue.*--data_dir"):
+        read_splits(read_task("mnli", SHIPPED), "")
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"train.csv": "sentence,label\na,1\nb,-1\n"}, r"row 1 .* the label '-1'"),
+        ({"train.csv": "sentence,label\na,\n"}, "row 0 .* has no label"),
+        ({"train.csv": "review,label\na,1\n"}, "no column 'sentence'.*Save it"),
+        ({"train.csv": "sentence,label\n"}, "train.csv"),
+        ({"train.tsv": "sentence\tlabel\na\t1\n"}, "Keep only one"),
+        ({"labels.json": '["bad", "good"]'}, "names 'bad', 'good'"),
+        ({"labels.json": "{"}, "Cannot read .*labels.json"),
+        ({"validation.txt": "1 fine\n"}, "line 1 is no tree"),
+    ],
+)
+def test_a_fault_is_named(tmp_path, changes, message):
+    files = dict.fromkeys(("train.csv", "dev.csv"), "sentence,label\na,1\n")
+    with pytest.raises(InputError, match=message) as caught:
+        read(tmp_path, "sst2", "sst2", files | changes)
+    assert "--" not in str(caught.value)
+
+
+def test_a_missing_split_or_folder_is_named(tmp_path):
+    with pytest.raises(InputError, match="no table named validation or dev"):
+        read(tmp_path, "sst2", "sst2", {"train.csv": "sentence,label\na,1\n"})
+    with pytest.raises(InputError, match="has no folder rte"):
+        read_splits(read_task("rte", SHIPPED), str(tmp_path))
