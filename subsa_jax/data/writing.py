@@ -5,7 +5,7 @@ import gzip
 import io
 import itertools
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +25,18 @@ def check_table_output(name: str, *, inputs: Iterable[str] = ()) -> None:
     _output_format(Path(name))
 
 
-def write_table(path: Path | None, records: Sequence[Record]) -> None:
-    """Writes records, whole or not at all.
+class Reread(Iterable[Record]):
+    """Records that are made anew for each pass, so that none need be held."""
+
+    def __init__(self, records: Callable[[], Iterator[Record]]) -> None:
+        self._records = records
+
+    def __iter__(self) -> Iterator[Record]:
+        return self._records()
+
+
+def write_table(path: Path | None, records: Sequence[Record] | Reread) -> None:
+    """Writes records, whole or not at all, in a few passes over them.
 
     Args:
         path: The file, or None for CSV on standard output.
@@ -35,25 +45,27 @@ def write_table(path: Path | None, records: Sequence[Record]) -> None:
     Raises:
         InputError: If the file cannot be written or its format cannot hold a cell.
     """
-    records = [{key: cells.plain(cell) for key, cell in r.items()} for r in records]
     names = list(dict.fromkeys(itertools.chain.from_iterable(records)))
+    plain = Reread(lambda: ({k: cells.plain(v) for k, v in r.items()} for r in records))
     if path is None:
-        _print(_encoded("csv", names, records))
+        _print(_encoded("csv", names, plain))
         return
     kind = _output_format(path)
     with outputs.whole_file(path) as scratch, scratch.open("wb") as file:
         if kind == "parquet":
             from subsa_jax.data.formats.parquet import write_parquet
 
-            write_parquet(file, names, records)
+            write_parquet(file, names, plain)
         elif kind == "xlsx":
             from subsa_jax.data.formats.workbook import write_workbook
 
-            write_workbook(file, names, records, path)
+            write_workbook(file, names, plain, path)
+        elif files.is_gzipped(path):
+            # With no name or time stamp, the same rows give the same bytes.
+            with gzip.GzipFile("", "wb", fileobj=file, mtime=0) as packed:
+                packed.writelines(_encoded(kind, names, plain))
         else:
-            data = _encoded(kind, names, records)
-            # With no time stamp, the same rows give the same bytes.
-            file.write(gzip.compress(data, mtime=0) if files.is_gzipped(path) else data)
+            file.writelines(_encoded(kind, names, plain))
 
 
 def add_columns(
@@ -66,23 +78,28 @@ def add_columns(
         ours: For each new column, a value for each record.
 
     Returns:
-        The longer records, and the new name of each of our columns that clashed,
-        ignoring case, with one of the user's.
+        The longer records, and `new_names` for our columns.
     """
-    theirs = {fold(key) for record in records for key in record}
-    taken = theirs | set(map(fold, ours))
+    renames = new_names(ours, {key for record in records for key in record})
     extended = [dict(record) for record in records]
+    for name, values in ours.items():
+        for record, value in zip(extended, values, strict=True):
+            record[renames.get(name, name)] = cells.plain(value)
+    return extended, renames
+
+
+def new_names(ours: Collection[str], theirs: Iterable[str]) -> dict[str, str]:
+    """Renames each of our columns that clashes, ignoring case, with a user's."""
+    folded = set(map(fold, theirs))
+    taken = folded | set(map(fold, ours))
     renames = {}
-    for wanted, values in ours.items():
-        name = wanted
-        if fold(wanted) in theirs:
+    for wanted in ours:
+        if fold(name := wanted) in folded:
             while fold(name) in taken:
                 name = f"subsa_{name}"
             taken.add(fold(name))
             renames[wanted] = name
-        for record, value in zip(extended, values, strict=True):
-            record[name] = cells.plain(value)
-    return extended, renames
+    return renames
 
 
 def _output_format(path: Path) -> str:
@@ -97,36 +114,43 @@ def _output_format(path: Path) -> str:
     )
 
 
-def _encoded(kind: str, names: Sequence[str], records: Sequence[Record]) -> bytes:
+def _encoded(
+    kind: str, names: Sequence[str], records: Iterable[Record]
+) -> Iterator[bytes]:
+    lines: Iterable[str]
     if kind == "jsonl":
-        text = "".join(cells.as_json(record) + "\n" for record in records)
+        lines = (cells.as_json(record) + "\n" for record in records)
     elif kind == "json":
-        text = "[\n" + ",\n".join(map(cells.as_json, records)) + "\n]\n"
+        items = (",\n" * bool(i) + cells.as_json(r) for i, r in enumerate(records))
+        lines = itertools.chain(["[\n"], items, ["\n]\n"])
     else:
-        text = _delimited(names, records, "," if kind == "csv" else "\t")
-    return cells.as_utf8(text)
+        lines = _delimited(names, records, "," if kind == "csv" else "\t")
+    return map(cells.as_utf8, lines)
 
 
-def _delimited(names: Sequence[str], records: Sequence[Record], separator: str) -> str:
-    rows = [names, *([cells.as_text(r.get(name)) for name in names] for r in records)]
+def _delimited(
+    names: Sequence[str], records: Iterable[Record], separator: str
+) -> Iterator[str]:
+    def rows() -> Iterator[Sequence[str]]:
+        yield names
+        yield from ([cells.as_text(r.get(name)) for name in names] for r in records)
+
     # In these two cases, only a quoted header shows that a TSV's quotes aren't text.
     quote_all = separator == "\t" and (
-        len(names) == 1 or any("\t" in cell for row in rows for cell in row)
+        len(names) == 1 or any("\t" in cell for row in rows() for cell in row)
     )
     quoting: Any = csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL
-    lines = []
-    for row in rows if names else ():
+    for row in rows() if names else ():
         # Told to end rows with LF, the csv module would leave a CR unquoted.
         line = io.StringIO()
         csv.writer(line, delimiter=separator, quoting=quoting).writerow(row)
-        lines.append(line.getvalue().removesuffix("\r\n") + "\n")
-    return "".join(lines)
+        yield line.getvalue().removesuffix("\r\n") + "\n"
 
 
-def _print(data: bytes) -> None:
+def _print(lines: Iterable[bytes]) -> None:
     if not hasattr(sys.stdout, "buffer"):  # A notebook, or redirected to a string.
-        sys.stdout.write(data.decode())
+        sys.stdout.writelines(line.decode() for line in lines)
         return
     sys.stdout.flush()
-    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.writelines(lines)
     sys.stdout.buffer.flush()

@@ -38,6 +38,9 @@ _MPNET_NAMES = _BERT_NAMES | {
 }
 
 
+Wanted = Int[Array | np.ndarray, "batch count"] | None
+
+
 class _Family(NamedTuple):
     prefix: str  # Before every name, in a checkpoint that has a head.
     names: dict[str, str]
@@ -112,23 +115,35 @@ class EncoderLayer(nn.Module):
     config: EncoderConfig
 
     @nn.compact
-    def __call__(self, hidden: layers.Hidden, bias: Array) -> layers.Hidden:
+    def __call__(
+        self, hidden: layers.Hidden, bias: Array, drop: layers.Drop, wanted: Wanted
+    ) -> layers.Hidden:
         config = self.config
-        hidden += layers.Attention(config.num_heads, name="attention")(hidden, bias)
-        hidden = layers.layer_norm(config.epsilon, "attention_norm")(hidden)
-        hidden += layers.FeedForward(
+        attention = layers.Attention(config.num_heads, name="attention")
+        feed_forward = layers.FeedForward(
             config.feed_forward_dim, config.activation, name="feed_forward"
-        )(hidden)
+        )
+        hidden += drop(attention(hidden, bias, drop=drop))
+        if wanted is not None:
+            hidden = jnp.take_along_axis(hidden, wanted[..., None], axis=1)
+        hidden = layers.layer_norm(config.epsilon, "attention_norm")(hidden)
+        hidden += drop(feed_forward(hidden))
         return layers.layer_norm(config.epsilon, "feed_forward_norm")(hidden)
 
 
 class Encoder(nn.Module):
-    """Gives each token's last hidden state."""
+    """Gives each token's last hidden state, or only those `wanted` in each row."""
 
     config: EncoderConfig
 
     @nn.compact
-    def __call__(self, tokens: Tokens) -> layers.Hidden:
+    def __call__(
+        self,
+        tokens: Tokens,
+        *,
+        drop: layers.Drop = layers.keep_all,
+        wanted: Wanted = None,
+    ) -> layers.Hidden:
         config = self.config
 
         def look_up(name: str, size: int, ids: Any, dim: int = config.dim) -> Array:
@@ -138,7 +153,7 @@ class Encoder(nn.Module):
         hidden += look_up("positions", config.num_positions, tokens.positions)
         if config.num_types:
             hidden += look_up("types", config.num_types, tokens.types)
-        hidden = layers.layer_norm(config.epsilon, "embedding_norm")(hidden)
+        hidden = drop(layers.layer_norm(config.epsilon, "embedding_norm")(hidden))
 
         segments = tokens.segments[:, None]
         bias = jnp.where(segments[..., None] == segments[:, :, None], 0, layers.MASKED)
@@ -149,7 +164,10 @@ class Encoder(nn.Module):
             )
             bias += table.transpose(2, 0, 1)
         for index in range(config.num_layers):
-            hidden = EncoderLayer(config, name=f"layer_{index}")(hidden, bias)
+            kept = wanted if index == config.num_layers - 1 else None
+            hidden = EncoderLayer(config, name=f"layer_{index}")(
+                hidden, bias, drop, kept
+            )
         return hidden
 
 

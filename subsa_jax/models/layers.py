@@ -1,17 +1,20 @@
 """The transformer layers that every model family shares."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, Key
 
 Hidden = Float[Array, "batch seq dim"]
 Heads = Float[Array, "batch heads seq head"]
 Bias = Float[Array, "batch heads seq keys"]  # One may serve all the heads.
+
+Drop = Callable[[Array], Array]  # Dropout, or `keep_all`.
 
 # By their names in a Hugging Face config.json.
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -25,6 +28,31 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 MASKED = -1e30
 # A cache is read this many slots at a time, and its length is a multiple of it.
 CACHE_BLOCK = 256
+
+
+def keep_all(array: Array) -> Array:
+    """Stands in for dropout outside training."""
+    return array
+
+
+def dropout(keys: Key[Array, " batch"], rate: float) -> Drop:
+    """Makes the dropout for one pass.
+
+    Unlike Flax's, it draws each row's masks from that row's own key, so the way in
+    which rows are dealt to devices changes nothing.
+    """
+    calls = itertools.count()
+
+    def drop(array: Array) -> Array:
+        call = next(calls)
+        is_kept = jax.vmap(
+            lambda key: jax.random.bernoulli(
+                jax.random.fold_in(key, call), 1 - rate, array.shape[1:]
+            )
+        )(keys)
+        return jnp.where(is_kept, array / (1 - rate), 0)
+
+    return drop if rate else keep_all
 
 
 class Rotation(NamedTuple):
@@ -77,6 +105,7 @@ class Attention(nn.Module):
         *,
         rotation: Rotation | None = None,
         past: Past | None = None,
+        drop: Drop = keep_all,
     ) -> Hidden:
         batch, seq, dim = hidden.shape
         size = self.head_dim or dim // self.num_heads
@@ -94,7 +123,7 @@ class Attention(nn.Module):
         key = key.astype(self.dtype)
         value = heads("value", num_key_heads).astype(self.dtype)
 
-        mixed, mass = _attend(query, key, value, bias)
+        mixed, mass = _attend(query, key, value, bias, drop)
         if past and not self.is_initializing():
             keys: Heads = self.get_variable("cache", "keys")
             values: Heads = self.get_variable("cache", "values")
@@ -155,7 +184,9 @@ def _rotate(heads: Heads, rotation: Rotation) -> Heads:
     return jnp.concatenate([x * cos - y * sin, y * cos + x * sin, rest], axis=-1)
 
 
-def _attend(query: Heads, key: Heads, value: Heads, bias: Bias) -> tuple[Heads, Array]:
+def _attend(
+    query: Heads, key: Heads, value: Heads, bias: Bias, drop: Drop = keep_all
+) -> tuple[Heads, Array]:
     """Gives the weighted mean of the values, and the log of the weights' sum."""
 
     def by_key_head(array: Array) -> Array:
@@ -166,7 +197,7 @@ def _attend(query: Heads, key: Heads, value: Heads, bias: Bias) -> tuple[Heads, 
     peak = jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True))
     weights = jnp.exp(logits - peak)
     total = weights.sum(axis=-1, keepdims=True)
-    mixed = product("bhqk,bhkd->bhqd", by_key_head(weights), value)
+    mixed = product("bhqk,bhkd->bhqd", by_key_head(drop(weights)), value)
     return mixed.reshape(query.shape) / total, peak + jnp.log(total)
 
 

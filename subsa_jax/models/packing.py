@@ -32,23 +32,39 @@ def pack(
     A batch's rows are the shortest power of two, from `SHORTEST_ROW` up, that holds
     its longest text. Their number follows from that length alone.
     """
-    waiting: dict[int, list[int]] = {}
-    for index in reversed(range(len(lengths))):
-        waiting.setdefault(lengths[index], []).append(index)
-    sizes = sorted(waiting)
+    waiting = _Waiting(lengths)
+    while waiting.sizes:
+        length = max(SHORTEST_ROW, 1 << (waiting.sizes[-1] - 1).bit_length())
+        num_rows = max(tokens_per_device // length, 1) * num_devices
+        yield Batch(length, [waiting.fill(length) for _ in range(num_rows)])
 
-    def fill(length: int) -> list[int]:
+
+def pack_rows(lengths: Sequence[int], length: int) -> list[list[int]]:
+    """Fills as many rows of one length as the texts need."""
+    if max(lengths, default=0) > length:
+        raise ValueError(f"A text of {max(lengths)} tokens fits no row of {length}.")
+    waiting, rows = _Waiting(lengths), []
+    while waiting.sizes:
+        rows.append(waiting.fill(length))
+    return rows
+
+
+class _Waiting:
+    """The texts that are in no row yet, by their lengths."""
+
+    def __init__(self, lengths: Sequence[int]) -> None:
+        self._texts: dict[int, list[int]] = {}
+        for index in reversed(range(len(lengths))):
+            self._texts.setdefault(lengths[index], []).append(index)
+        self.sizes = sorted(self._texts)
+
+    def fill(self, length: int) -> list[int]:
         row: list[int] = []
-        room = length
+        room, sizes = length, self.sizes
         while len(row) < num_slots(length) and (at := bisect.bisect(sizes, room)):
             size = sizes[at - 1]
-            row.append(waiting[size].pop())
+            row.append(self._texts[size].pop())
             room -= size
-            if not waiting[size]:
+            if not self._texts[size]:
                 del sizes[at - 1]
         return row
-
-    while sizes:
-        length = max(SHORTEST_ROW, 1 << (sizes[-1] - 1).bit_length())
-        num_rows = max(tokens_per_device // length, 1) * num_devices
-        yield Batch(length, [fill(length) for _ in range(num_rows)])

@@ -20,7 +20,10 @@ def check_results(output: str, inputs: Iterable[str]) -> None:
 
 
 def write_results(
-    output: str, records: Sequence[Record], config: Any, facts: dict[str, Any]
+    output: str,
+    records: Sequence[Record] | writing.Reread,
+    config: Any,
+    facts: dict[str, Any],
 ) -> None:
     """Writes both files; or, with no output named, only CSV to standard output."""
     if not output:

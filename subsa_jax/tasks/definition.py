@@ -10,6 +10,12 @@ from subsa_jax.data.locations import local_name
 from subsa_jax.runtime.errors import InputError, first_line
 
 VERSION = 1
+_WANTED = {
+    int: "a whole number",
+    str: "a string, in quotes",
+    list: "a list of strings, each in quotes",
+    dict: "a table, with text in quotes",
+}
 _KINDS: dict[str, Any] = {
     "version": int,
     "text_columns": list,
@@ -30,6 +36,12 @@ _KINDS: dict[str, Any] = {
         "label_words": dict,
         "options_column": str,
         "embedded": str,
+    },
+    "cloze": {
+        "template": str,
+        "label_words": dict,
+        "entity_columns": list,
+        "max_tokens": int,
     },
 }
 
@@ -56,6 +68,23 @@ class Data:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Cloze:
+    """How a masked language model is asked.
+
+    Attributes:
+        template: The text's fields and one `{mask}` or more.
+        label_words: For each label, what fills the masks.
+        entity_columns: For relations, the columns that locate the head and the tail.
+        max_tokens: The length to which a text is cut, with its template.
+    """
+
+    template: str | None = None
+    label_words: dict[str, str] = dataclasses.field(default_factory=dict)
+    entity_columns: tuple[str, ...] = ()
+    max_tokens: int | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Task:
     """What a task file says. Whatever it leaves out has the command's default.
 
@@ -64,6 +93,7 @@ class Task:
         text_columns: The columns that hold the text.
         label_column: The one that holds the label, in experiments.
         data: Where experiments find their rows.
+        cloze: HardPT's wording. All that follows is a decoder's.
         instruction: What opens each prompt.
         template: How a text and its label are written.
         separator: What stands between examples.
@@ -77,6 +107,7 @@ class Task:
     text_columns: tuple[str, ...] = ()
     label_column: str = "label"
     data: Data = Data()
+    cloze: Cloze = Cloze()
     instruction: str | None = None
     template: str | None = None
     separator: str = "\n\n"
@@ -108,18 +139,22 @@ def read_task(name: str, shipped: Path, *, others: Sequence[str] = ()) -> Task:
             "this release reads."
         )
     _check(fields, _KINDS, path)
-    data: dict[str, Any] = {
-        key: tuple(value) if isinstance(value, list) else value
-        for key, value in fields.get("data", {}).items()
-        if value
-    }
     return Task(
         name=path.stem,
         text_columns=tuple(fields.get("text_columns", ())),
         label_column=fields.get("label_column", "label"),
-        data=Data(**data),
+        data=Data(**_section(fields, "data")),
+        cloze=Cloze(**_section(fields, "cloze")),
         **fields.get("prompt", {}),
     )
+
+
+def _section(fields: dict[str, Any], name: str) -> dict[str, Any]:
+    return {
+        key: tuple(value) if isinstance(value, list) else value
+        for key, value in fields.get(name, {}).items()
+        if value
+    }
 
 
 def _check(fields: dict[str, Any], kinds: dict[str, Any], path: Path) -> None:
@@ -135,7 +170,6 @@ def _check(fields: dict[str, Any], kinds: dict[str, Any], path: Path) -> None:
             is_section or kind is int or all(isinstance(item, str) for item in items)
         )
         if not is_right:
-            wanted = {str: "a string", list: "a list of strings"}.get(kind, "a table")
-            raise InputError(f"In {path}, {key} must be {wanted}, with text in quotes.")
+            raise InputError(f"In {path}, {key} must be {_WANTED[kind]}.")
         if is_section:
             _check(value, kinds[key], path)

@@ -167,3 +167,23 @@ def test_our_columns_give_way():
         {"subsa_rank": "y", "row": 2, "subsa_subsa_rank": 2},
     ]
     assert records == [{"Rank": "x"}, {"subsa_rank": "y"}]
+
+
+def test_parquet_finds_one_type_for_a_column_whose_groups_differ(tmp_path, monkeypatch):
+    import pyarrow.parquet as pq
+
+    from subsa_jax.data.formats import parquet
+    from subsa_jax.data.writing import Reread
+
+    monkeypatch.setattr(parquet, "_GROUP_ROWS", 1)
+    records = [
+        {"late": None, "number": 1, "mixed": 1, "huge": 2**60 + 1},
+        {"late": [1], "number": 0.5, "mixed": "a", "huge": 0.5},
+    ]
+    write_table(tmp_path / "t.parquet", Reread(lambda: iter(records)))
+    assert pq.read_table(tmp_path / "t.parquet").to_pydict() == {
+        "late": [None, [1]],
+        "number": [1, 0.5],
+        "mixed": ["1", "a"],
+        "huge": [str(2**60 + 1), "0.5"],
+    }

@@ -7,7 +7,7 @@ import math
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -151,22 +151,27 @@ def _unescaped(cell: Any) -> Any:
 
 
 def write_workbook(
-    file: BinaryIO, names: Sequence[str], records: Sequence[Record], path: Path
+    file: BinaryIO, names: Sequence[str], records: Iterable[Record], path: Path
 ) -> None:
-    """Writes one sheet. What Excel would round or evaluate is stored as text."""
-    if len(records) >= MAX_ROWS or len(names) > MAX_COLUMNS:
+    """Writes one sheet, in two passes.
+
+    What Excel would round or evaluate is stored as text.
+    """
+
+    def rows() -> Iterator[list[Any]]:
+        own = (map(record.get, names) for record in records)
+        for cells in itertools.chain([names], own):
+            yield [_stored(c, name, path) for name, c in zip(names, cells, strict=True)]
+
+    # All cells are checked first, as openpyxl cannot abandon a sheet quietly.
+    if len(names) > MAX_COLUMNS or next(itertools.islice(rows(), MAX_ROWS, None), None):
         raise InputError(
             f"Cannot write {path}: a sheet holds {MAX_ROWS - 1:,} rows of "
             f"{MAX_COLUMNS:,} columns at most. Write .csv, .jsonl or .parquet."
         )
-    # All cells are checked first, as openpyxl cannot abandon a sheet quietly.
-    rows = [
-        [_stored(cell, name, path) for name, cell in zip(names, cells, strict=True)]
-        for cells in [names, *(list(map(record.get, names)) for record in records)]
-    ]
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet("Sheet1")
-    for row in rows:
+    for row in rows():
         sheet.append([_typed(sheet, value) for value in row])
     book.save(file)
 
