@@ -7,10 +7,11 @@ from setuptools import find_packages, setup
 RENAMED = {"subsa_commands.launch": "launch", "subsa_commands.configs": "configs"}
 
 setup(
-    packages=[*find_packages(include=["subsa_jax*"]), *RENAMED],
+    packages=[*find_packages(include=["subsa_jax*", "hardpt_jax*"]), *RENAMED],
     package_dir=RENAMED,
     package_data={
         "subsa_jax": ["py.typed"],
+        "hardpt_jax": ["py.typed"],
         "subsa_jax.data": ["*.csv"],
         "subsa_commands.configs": ["*.flags", "tasks/*.toml"],
     },

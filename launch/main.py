@@ -1,4 +1,4 @@
-"""The `subsa` program: hands its arguments to one command's script."""
+"""The `subsa` and `hardpt` programs, which hand their arguments to a script."""
 
 import importlib
 import sys
@@ -12,22 +12,36 @@ COMMANDS = {
     "evaluate": "rerun the Sub-SA paper's experiments",
     "benchmark": "measure the selectors' speed, memory and quality",
 }
+HARDPT_COMMANDS = {
+    "audit": "find the labels that are likely to be wrong",
+    "train": "prompt-tune a classifier on a few labels, of which some may be wrong",
+    "predict": "classify a table's rows with a trained model",
+}
 
 
 def subsa() -> None:
     """Runs the command that the first argument names."""
+    _dispatch("subsa", COMMANDS)
+
+
+def hardpt() -> None:
+    """Runs the command that the first argument names."""
+    _dispatch("hardpt", HARDPT_COMMANDS)
+
+
+def _dispatch(program: str, commands: dict[str, str]) -> None:
     name = sys.argv[1].lower() if len(sys.argv) > 1 else "--help"
-    if name in COMMANDS:
-        importlib.import_module(f"{__package__}.subsa_{name}").run(sys.argv[2:])
+    if name in commands:
+        importlib.import_module(f"{__package__}.{program}_{name}").run(sys.argv[2:])
     elif name == "--version":
         print(subsa_jax.__version__)
     elif name in ("-h", "--help", "help"):
-        print("Usage: subsa COMMAND --name=value ...\n")
-        for command, summary in COMMANDS.items():
+        print(f"Usage: {program} COMMAND --name=value ...\n")
+        for command, summary in commands.items():
             print(f"  {command:<11}{summary}")
-        print("\n`subsa COMMAND --help` lists a command's flags.")
+        print(f"\n`{program} COMMAND --help` lists a command's flags.")
     else:
-        sys.exit(f"Error: There is no command {name!r}. Use {', '.join(COMMANDS)}.")
+        sys.exit(f"Error: There is no command {name!r}. Use {', '.join(commands)}.")
 
 
 if __name__ == "__main__":

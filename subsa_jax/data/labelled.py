@@ -69,7 +69,7 @@ def read_examples(
             rows = zip(share.records(), share.texts(), strict=True)
             for row, (record, text) in enumerate(rows):
                 present |= record
-                label = _single(label_cell(record, label_column), name, row)
+                label = single_label(label_cell(record, label_column), name, row)
                 if is_blank(text) or not (key := label_key(label)):
                     num_skipped += 1
                     continue
@@ -120,9 +120,10 @@ def blaming_labelled() -> Iterator[None]:
         raise InputError(" ".join(["--labelled:", fault, *kept])) from error
 
 
-def _single(label: Any, name: str, row: int) -> Any:
+def single_label(label: Any, name: str, row: int) -> Any:
+    """Gives the one label in a cell of a table's row, or refuses several."""
     if isinstance(label, list) and len(label) < 2:
-        return _single(label[0], name, row) if label else None
+        return single_label(label[0], name, row) if label else None
     if isinstance(label, list | dict):
         raise InputError(
             f"{name}, row {row} (from 0) has the labels {as_text(label)[:60]}. "

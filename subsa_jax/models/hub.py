@@ -51,6 +51,10 @@ class ModelFiles:
         ]
         return hashlib.blake2b(repr(states).encode(), digest_size=10).hexdigest()
 
+    def identity(self) -> dict[str, str]:
+        """Gives its name and revision, for a run's record."""
+        return {"name": self.name, "revision": self.fingerprint()}
+
     def read_json(self, file: str, default: Any) -> Any:
         """Parses a file, which must hold the same kind of value as `default`."""
         path = self.find(file)

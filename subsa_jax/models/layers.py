@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, Key
+from jaxtyping import Array, Float, Int, UInt32
 
 Hidden = Float[Array, "batch seq dim"]
 Heads = Float[Array, "batch heads seq head"]
@@ -35,24 +35,29 @@ def keep_all(array: Array) -> Array:
     return array
 
 
-def dropout(keys: Key[Array, " batch"], rate: float) -> Drop:
+def dropout(seeds: UInt32[Array, " batch"], rate: float) -> Drop:
     """Makes the dropout for one pass.
 
-    Unlike Flax's, it draws each row's masks from that row's own key, so the way in
-    which rows are dealt to devices changes nothing.
+    Unlike Flax's, it draws each row's masks from that row's own seed, so the way in
+    which rows are dealt to devices changes nothing. The draws are a hash of each
+    value's place, which compiles far sooner than JAX's generator.
     """
     calls = itertools.count()
 
     def drop(array: Array) -> Array:
-        call = next(calls)
-        is_kept = jax.vmap(
-            lambda key: jax.random.bernoulli(
-                jax.random.fold_in(key, call), 1 - rate, array.shape[1:]
-            )
-        )(keys)
-        return jnp.where(is_kept, array / (1 - rate), 0)
+        places = jnp.arange(array[0].size, dtype=jnp.uint32)
+        own = _scrambled(_scrambled(seeds) + next(calls))[:, None]
+        bits = _scrambled(_scrambled(places + own) ^ own).reshape(array.shape)
+        return jnp.where(bits < jnp.uint32(int(rate * 2**32)), 0, array / (1 - rate))
 
     return drop if rate else keep_all
+
+
+def _scrambled(bits: Array) -> Array:
+    """MurmurHash3's last step, in which every bit in sways every bit out."""
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+        bits = (bits ^ (bits >> shift)) * jnp.uint32(factor)
+    return bits ^ (bits >> 16)
 
 
 class Rotation(NamedTuple):

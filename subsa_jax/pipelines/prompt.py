@@ -148,8 +148,8 @@ def _finish(
     tally = {name: sum(part.tally[name] for part in parts) for name in parts[0].tally}
     is_filled, lines = cells.pop("is_filled"), _tally_lines(config, wording, tally)
     facts: dict[str, Any] = {
-        "model": wording.model and _identity(wording.model),
-        "encoder": _identity(hub.locate(config.examples.encoder)),
+        "model": wording.model and wording.model.identity(),
+        "encoder": hub.locate(config.examples.encoder).identity(),
         "counts": tally,
         "seconds": watch.seconds,
     }
@@ -175,10 +175,6 @@ def _finish(
     results.write_results(config.output, extended, config, facts)
     lines += summary.column_lines(renames, config.output, extended)
     return "\n".join([*lines, summary.timings(watch)])
-
-
-def _identity(files: hub.ModelFiles) -> dict[str, str]:
-    return {"name": files.name, "revision": files.fingerprint()}
 
 
 def _tally_lines(

@@ -4,9 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from subsa_jax.data.formats.cells import as_text
-from subsa_jax.data.formats.columns import listing
-from subsa_jax.data.labelled import Examples, label_key
+from subsa_jax.data.labelled import Examples
 from subsa_jax.data.texts import Text
 from subsa_jax.models import hub
 from subsa_jax.models.decoder_text import load_text_model
@@ -15,26 +13,11 @@ from subsa_jax.prompting.packing import DEFAULT_MAX_TOKENS, Packer, default_inst
 from subsa_jax.prompting.pieces import PieceEncoder, estimate_tokens
 from subsa_jax.runtime.checks import choice
 from subsa_jax.runtime.errors import InputError
+from subsa_jax.tasks.classes import classes_of, parse_label_words
 from subsa_jax.tasks.definition import Task, read_task
 from subsa_jax.tasks.template import Template
 
-MAX_CLASSES = 1000
 CONTENT_FREE = "N/A"  # The query with which a model is calibrated.
-
-
-@dataclasses.dataclass(frozen=True)
-class Classes:
-    """The classes, in a fixed order.
-
-    Attributes:
-        labels: Each as the tables spell it.
-        words: Each as the model sees it.
-        places: The class that a `label_key` names, be it a label's or a word's.
-    """
-
-    labels: list[Any]
-    words: list[str]
-    places: dict[str, int]
 
 
 class Wording:
@@ -58,7 +41,7 @@ class Wording:
         columns: tuple[str, ...],
     ) -> None:
         self._config, self.examples, self.scoring = config, examples, task.scoring
-        self.classes = classes_of(examples, task.label_words)
+        self.classes = classes_of(examples.labels, task.label_words)
         template, words = Template(task.template, columns), self.classes.words
         answers = [template.answer(word) for word in words]
         blank = ("",) * len(columns)
@@ -150,39 +133,5 @@ def settled_task(options: WordingOptions, shipped: Path) -> Task:
         if (value := getattr(options, name)) is not None:
             given[name] = value.replace("\\n", "\n")  # A shell passes on the two signs.
     if options.label_words:
-        pairs = [item.partition("=") for item in options.label_words]
-        if not all(label.strip() and word.strip() for label, _, word in pairs):
-            raise InputError(
-                "--label_words takes LABEL=WORD pairs, as in 0=negative,1=positive, "
-                f"not {','.join(options.label_words)!r}."
-            )
-        given["label_words"] = {label.strip(): word.strip() for label, _, word in pairs}
+        given["label_words"] = parse_label_words(options.label_words)
     return dataclasses.replace(task, **given)
-
-
-def classes_of(examples: Examples, label_words: dict[str, str]) -> Classes:
-    """Lists the classes that have words, or else those of the examples."""
-    if not label_words:
-        ranked = sorted(examples.labels.items())
-        label_words = {key: as_text(label) for key, label in ranked}
-    if len(label_words) > MAX_CLASSES:
-        raise InputError(
-            f"There are {len(label_words):,} classes, over the limit of "
-            f"{MAX_CLASSES:,}. Check that --label_column names the labels."
-        )
-    by_word = {label_key(word): i for i, word in enumerate(label_words.values())}
-    by_label = {label_key(label): i for i, label in enumerate(label_words)}
-    if min(len(by_word), len(by_label)) < len(label_words) or "" in by_word:
-        raise InputError(
-            f"The label words {listing(label_words.values())} must all differ, and "
-            "so must their labels. Give each class its own."
-        )
-    places, labels = by_word | by_label, list[Any](label_words)
-    for key, label in examples.labels.items():
-        if key not in places:
-            raise InputError(
-                f"--labelled has the label {as_text(label)!r}, but there are words "
-                f"only for {listing(label_words)}. Correct it, or give --label_words."
-            )
-        labels[places[key]] = label
-    return Classes(labels, list(label_words.values()), places)

@@ -2,8 +2,8 @@
 
 import collections
 import math
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 _Z95 = 1.959964
 
@@ -28,12 +28,19 @@ class Accuracy(NamedTuple):
 
 def accuracy(truths: Sequence[Hashable], predictions: Sequence[Hashable]) -> Accuracy:
     """Scores at least one row. A missing prediction is wrong."""
-    count = len(truths)
-    value = sum(a == b for a, b in zip(truths, predictions, strict=True)) / count
+    return accuracy_of(collections.Counter(zip(truths, predictions, strict=True)))
+
+
+def accuracy_of(pairs: Mapping[tuple[Any, Any], int]) -> Accuracy:
+    """Does the same from the count of each pair of truth and prediction."""
+    count, truths = sum(pairs.values()), collections.Counter[Any]()
+    for (truth, _), size in pairs.items():
+        truths[truth] += size
+    value = sum(size for (a, b), size in pairs.items() if a == b) / count
     pull = _Z95**2 / count
     middle = (value + pull / 2) / (1 + pull)
     half = math.sqrt(pull * value * (1 - value) + pull**2 / 4) / (1 + pull)
-    majority = max(collections.Counter(truths).values()) / count
+    majority = max(truths.values()) / count
     return Accuracy(
         value, max(middle - half, 0), min(middle + half, 1), majority, count
     )

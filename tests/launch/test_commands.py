@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from launch.main import COMMANDS
+from launch.main import COMMANDS, HARDPT_COMMANDS
 
 ROOT = Path(__file__).parents[2]
 
@@ -25,11 +25,14 @@ def run(*command, folder, path=ROOT):
     )
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize(
+    "name",
+    [*(f"subsa {n}" for n in COMMANDS), *(f"hardpt {n}" for n in HARDPT_COMMANDS)],
+)
 def test_each_script_gives_help_without_loading_jax(name, tmp_path):
-    script = ROOT / "launch" / f"subsa_{name}.py"
+    script = ROOT / "launch" / f"{name.replace(' ', '_')}.py"
     result = run(sys.executable, "-X", "importtime", script, "--help", folder=tmp_path)
-    assert result.stdout.startswith(f"Usage: subsa {name}")
+    assert result.stdout.startswith(f"Usage: {name}")
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "absl.flags" in imported
     assert not imported & {"jax", "datasets", "transformers", "matplotlib"}
@@ -57,7 +60,7 @@ def test_the_wheel_selects_from_its_sample_outside_the_checkout(tmp_path):
         archive.extractall(site)
     shutil.rmtree(source)
     claimed = {p.name for p in site.iterdir() if p.suffix != ".dist-info"}
-    assert claimed == {"subsa_jax", "subsa_commands"}
+    assert claimed == {"subsa_jax", "hardpt_jax", "subsa_commands"}
 
     # Starts the entry point as an installer's script would, and with no torch.
     script = (

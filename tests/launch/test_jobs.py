@@ -11,9 +11,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import hardpt_jax
 import subsa_jax
 from subsa_jax.data.sample import SAMPLE
-from tests import decoders
+from tests import decoders, masked
 from tests.tables import column, save
 
 ROOT = Path(__file__).parents[2]
@@ -29,11 +30,11 @@ def start(tmp_path, monkeypatch, cache):
     monkeypatch.chdir(tmp_path)
     started = []
 
-    def run(count, typed):
+    def run(count, typed, module="launch.main"):
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             address = f"127.0.0.1:{probe.getsockname()[1]}"
-        command = [sys.executable, "-m", "launch.main", *typed.split()]
+        command = [sys.executable, "-m", module, *typed.split()]
         command += [f"--coordinator_address={address}", f"--num_processes={count}"]
         env = {"PYTHONPATH": str(ROOT), "XDG_CACHE_HOME": str(cache)}
         for index in range(count):
@@ -96,6 +97,37 @@ def test_two_processes_share_an_evaluation(start):
     assert [c["details"]["picks"] for c in cells if c["method"] == "subsa"] == [
         picks
     ] * 2
+
+
+def test_two_processes_train_one_processs_model_and_resume_after_a_kill(start):
+    texts, labels = masked.sentences(24)
+    save("t.csv", texts, label=labels)
+    options = {"steps": 30, "learning_rate": 0.003, "template": masked.TEMPLATE}
+    Path("flags").write_text("".join(f"--{k}={v}\n" for k, v in options.items()))
+    typed = (
+        f"--labelled=t.csv --model={masked.folder()} --encoder= --flagfile=flags "
+        "--model_dir=m --checkpoint_seconds=1 --host_timeout=20"
+    )
+    first, second = start(2, typed, "launch.hardpt_train")
+    while not [p for p in Path("m/checkpoints").glob("*") if p.name.isdigit()]:
+        assert second.poll() is None, logs()
+        time.sleep(0.01)
+    second.kill()
+    assert first.wait(timeout=60) != 0
+    assert not any(statuses(start(2, typed, "launch.hardpt_train"))), logs()
+    assert "Resuming" in logs()[0]
+    job = start(
+        2, "--model_dir=m --input=t.csv --output=p.csv", "launch.hardpt_predict"
+    )
+    assert not any(statuses(job)), logs()
+    alone = hardpt_jax.train(
+        texts, labels, model=masked.folder(), encoder=None, **options
+    )
+    expected = alone.predict(texts)
+    assert column("p.csv", "prediction") == expected.labels
+    np.testing.assert_allclose(
+        column("p.csv", "confidence", float), expected.confidences, atol=2e-3
+    )
 
 
 def test_one_processs_bad_row_stops_them_all(start):

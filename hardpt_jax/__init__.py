@@ -1,0 +1,29 @@
+"""Trains a classifier from a few imperfect labels, with HardPT (Xu et al. 2023).
+
+classifier = hardpt_jax.train(texts, labels)
+classifier.predict(new_texts).labels
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hardpt_jax.api import Audit, audit, train
+    from hardpt_jax.classifier import Classifier, Predictions, load
+
+__all__ = ["Audit", "Classifier", "Predictions", "audit", "load", "train"]
+
+# Imported on first use, so that a command's --help doesn't wait for JAX.
+_HOMES = dict.fromkeys(("Audit", "audit", "train"), "api") | dict.fromkeys(
+    ("Classifier", "Predictions", "load"), "classifier"
+)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,1 @@
+"""The agent that sorts labelled rows into easy, hard and misleading."""

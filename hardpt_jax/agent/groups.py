@@ -1,0 +1,23 @@
+"""The three groups, and the last word on who goes into which."""
+
+import numpy as np
+from jaxtyping import Float, Int
+
+NAMES = "easy", "hard", "misleading"
+EASY, HARD, MISLEADING = range(3)
+# Left out of its own judging, a row needs two others of its class to be compared with.
+LEAST_CLASS_ROWS = 3
+
+
+def settled_groups(
+    chances: Float[np.ndarray, "rows 3"], labels: Int[np.ndarray, " rows"]
+) -> Int[np.ndarray, " rows"]:
+    """Takes each row's likeliest group, but empties no class and spares small ones."""
+    groups = chances.argmax(axis=1)
+    for label in np.unique(labels):
+        rows = np.flatnonzero(labels == label)
+        if len(rows) < LEAST_CLASS_ROWS:
+            groups[rows] = chances[rows, :MISLEADING].argmax(axis=1)
+        elif (groups[rows] == MISLEADING).all():
+            groups[rows[chances[rows, MISLEADING].argmin()]] = EASY
+    return groups

@@ -1,0 +1,1 @@
+"""A masked language model as a classifier: templates, label words and batches."""

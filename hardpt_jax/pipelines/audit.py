@@ -1,0 +1,106 @@
+"""`hardpt audit`: a labelled table in; its rows out, the most suspect first."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hardpt_jax.agent.groups import NAMES
+from hardpt_jax.options import DEFAULT_MODEL
+from hardpt_jax.pipelines import inputs
+from hardpt_jax.pipelines.configs import AuditConfig
+from hardpt_jax.problem import Problem, pose
+from subsa_jax.data import writing
+from subsa_jax.data.formats.base import Record
+from subsa_jax.models import hub
+from subsa_jax.pipelines import results, summary
+from subsa_jax.runtime.hosts import Hosts
+from subsa_jax.runtime.progress import Stopwatch
+
+if TYPE_CHECKING:
+    from hardpt_jax.auditing import Findings
+
+CROSS_VALIDATED = (
+    "With no --validation, the agent's reward was cross-validated on the labelled rows."
+)
+
+
+def audit_table(config: AuditConfig, *, tasks: Path) -> str:
+    """Writes every row with its group, suspicion and suggested label.
+
+    Returns:
+        A summary for the user.
+    """
+    watch, rows = Stopwatch(), config.rows
+    task = inputs.settled_task(rows, config.cloze, config.table, tasks)
+    tables = inputs.read_tables("--labelled", rows.labelled, task, config.table)
+    trusted = inputs.optional_tables(
+        "--validation", rows.validation, task, config.table
+    )
+    results.check_results(
+        config.output, tables.files + (trusted.files if trusted else [])
+    )
+    problem = pose(task, tables.labelled, trusted.labelled if trusted else None)
+    files = hub.locate(config.cloze.model, example=DEFAULT_MODEL)
+    encoder = hub.locate(config.agent.encoder) if config.agent.encoder else None
+
+    from hardpt_jax.auditing import audit_labels
+    from hardpt_jax.cloze.model import Backbone
+    from hardpt_jax.survey import Survey
+
+    with watch.stage("read"):
+        survey = Survey(problem, Backbone(files), Hosts())
+    with watch.stage("sort"):
+        found = audit_labels(problem, survey, config.agent, Hosts())
+    records, renames = audited_records(problem, tables, found)
+    facts = {
+        "model": files.identity(),
+        "encoder": encoder and encoder.identity(),
+        "seconds": watch.seconds,
+    }
+    results.write_results(config.output, records, config, facts)
+    lines = [
+        *inputs.problem_lines(problem, tables),
+        *cut_lines(survey.num_cut),
+        *([] if trusted else [CROSS_VALIDATED]),
+        group_line(found, config.output),
+        *summary.column_lines(renames, config.output, records),
+        summary.timings(watch),
+    ]
+    return "\n".join(lines)
+
+
+def audited_records(
+    problem: Problem, tables: inputs.Tables, found: "Findings"
+) -> tuple[list[Record], dict[str, str]]:
+    """Adds the findings to the user's rows, worst first and the unlabelled last."""
+    size, places = len(tables.records), problem.places
+    own: dict[str, list[Any]] = {
+        "group": [NAMES[group] for group in found.groups[places]],
+        # Six figures, not six places: sure rows differ only far behind the point.
+        "suspicion": [float(f"{value:.6g}") for value in found.suspicions[places]],
+        "suggested_label": [
+            problem.classes.labels[c] for c in found.suggestions[places]
+        ],
+    }
+    columns: dict[str, Any] = {}
+    for name, values in own.items():
+        by_row = dict(zip(tables.used, values, strict=True))
+        columns[name] = [by_row.get(row) for row in range(size)]
+    records, renames = writing.add_columns(tables.records, columns)
+    order = np.argsort(
+        [1 if s is None else -s for s in columns["suspicion"]], kind="stable"
+    )
+    return [records[row] for row in order], renames
+
+
+def group_line(found: "Findings", where: str) -> str:
+    """Counts the rows in each group."""
+    counts = np.bincount(found.groups, minlength=len(NAMES))
+    listed = ", ".join(f"{n:,} {name}" for n, name in zip(counts, NAMES, strict=True))
+    return f"Sorted the rows into {listed}{f': {where}' if where else '.'}"
+
+
+def cut_lines(num_cut: int) -> list[str]:
+    """Counts the texts that were too long, if any."""
+    return [f"{num_cut:,} texts were cut short to fit --max_tokens."] if num_cut else []

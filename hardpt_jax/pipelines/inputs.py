@@ -1,0 +1,165 @@
+"""Reads the tables that HardPT's commands are given."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hardpt_jax.examples import Example, example_of, locate
+from hardpt_jax.options import ClozeOptions
+from hardpt_jax.pipelines.configs import LabelledOptions
+from hardpt_jax.problem import Labelled, Problem
+from subsa_jax.data.formats.base import Record, TableOptions
+from subsa_jax.data.formats.cells import as_text
+from subsa_jax.data.formats.columns import has_all, listing
+from subsa_jax.data.labelled import (
+    MAX_EXAMPLES,
+    each_table,
+    label_cell,
+    label_key,
+    single_label,
+)
+from subsa_jax.data.shares import Share, open_share
+from subsa_jax.data.texts import is_blank
+from subsa_jax.runtime.errors import InputError
+from subsa_jax.runtime.hosts import Hosts
+from subsa_jax.tasks.classes import parse_label_words
+from subsa_jax.tasks.definition import Task, read_task
+
+
+class Tables(NamedTuple):
+    """What one flag's tables hold.
+
+    Attributes:
+        records: Every row.
+        used: The places of those with a text and a label.
+        labelled: Their examples and labels.
+        files: The files read.
+    """
+
+    records: list[Record]
+    used: list[int]
+    labelled: Labelled
+    files: list[str]
+
+
+def settled_task(
+    rows: LabelledOptions, options: ClozeOptions, table: TableOptions, shipped: Path
+) -> Task:
+    """Reads the task, if there is one, and lays the flags over it."""
+    task = read_task(rows.task, shipped) if rows.task else Task()
+    if task.options_column:
+        raise InputError(
+            f"--task={rows.task} gives each row answers of its own, and HardPT needs "
+            "classes. Choose another task."
+        )
+    cloze = dataclasses.replace(
+        task.cloze,
+        template=task.cloze.template if options.template is None else options.template,
+        label_words=parse_label_words(options.label_words) or task.cloze.label_words,
+        entity_columns=rows.entity_columns or task.cloze.entity_columns,
+        max_tokens=options.max_tokens or task.cloze.max_tokens,
+    )
+    if len(cloze.entity_columns) not in (0, 2):
+        raise InputError("--entity_columns takes two names, as in head,tail.")
+    is_given = table.text_columns != TableOptions().text_columns
+    return dataclasses.replace(
+        task,
+        text_columns=table.text_columns
+        if is_given
+        else task.text_columns or table.text_columns,
+        label_column=rows.label_column or task.label_column,
+        cloze=cloze,
+    )
+
+
+def examples_in(
+    share: Share, entity_columns: Sequence[str], name: str, first_row: int = 0
+) -> Iterator[tuple[Record, Example | None]]:
+    """Streams a table's rows with their examples; None for a row with no text."""
+    rows = zip(share.records(), share.texts(), strict=True)
+    for row, (record, text) in enumerate(rows, first_row):
+        example = None if is_blank(text) else example_of(text)
+        if example and entity_columns and not example.spans:
+            spans = []
+            for column in entity_columns:
+                cell = label_cell(record, column)
+                if not (span := locate(example.parts[0], cell)):
+                    raise InputError(
+                        f"{name}, row {row} (from 0): the column {column!r} has "
+                        f"{as_text(cell)[:40]!r}, which is not in the text. Give the "
+                        "entity's words, or [start, end) among the text's words."
+                    )
+                spans.append(span)
+            example = example._replace(spans=tuple(spans))
+        yield record, example
+
+
+def read_tables(
+    flag: str, sources: Iterable[str], task: Task, table: TableOptions
+) -> Tables:
+    """Reads every table that a flag names."""
+    options = dataclasses.replace(table, text_columns=task.text_columns)
+    names, column = list(each_table(sources)), task.label_column
+    records: list[Record] = []
+    used, examples, labels, files = [], [], [], list[str]()
+    for name in names:
+        present: dict[str, Any] = {}
+        with open_share(name, options, Hosts()) as share:
+            files += share.files
+            rows = examples_in(share, task.cloze.entity_columns, name)
+            for row, (record, example) in enumerate(rows):
+                present |= record
+                label = single_label(label_cell(record, column), name, row)
+                if example and label_key(label):
+                    used.append(len(records))
+                    examples.append(example)
+                    labels.append(label)
+                records.append(record)
+                if len(records) > MAX_EXAMPLES:
+                    raise InputError(
+                        f"{flag}: {name} passes the limit of {MAX_EXAMPLES:,} rows. "
+                        "Choose fewer with `subsa select`."
+                    )
+        if present and not has_all(present, [column]):
+            raise InputError(
+                f"{flag}: {name} has no column {column!r}. Its columns are "
+                f"{listing(present)}. Add one, or choose with --label_column."
+            )
+    source = f"{flag}={','.join(names)}"
+    return Tables(records, used, Labelled(source, examples, labels), files)
+
+
+def optional_tables(
+    flag: str, sources: Sequence[str], task: Task, table: TableOptions
+) -> Tables | None:
+    """Does `read_tables` if the flag was given."""
+    return read_tables(flag, sources, task, table) if any(sources) else None
+
+
+def problem_lines(problem: Problem, tables: Tables) -> list[str]:
+    """Says what was read, and what was left out."""
+    size, num_trusted = len(problem.train.labels), len(problem.validation.labels)
+    counts = {
+        "rows have no text or no label": len(tables.records) - len(tables.used),
+        "rows repeat another's text and label, and count once": len(tables.used) - size,
+        "validation rows are also training rows, and were left out": problem.num_shared,
+    }
+    lines = [
+        f"Read {size:,} labelled rows of {len(problem.classes.labels):,} classes"
+        + (f", and {num_trusted:,} validation rows." if num_trusted else "."),
+        *(f"{count:,} {what}." for what, count in counts.items() if count),
+    ]
+    if small := problem.small_classes():
+        sizes = ", ".join(f"{name!r} ({n})" for name, n in list(small.items())[:20])
+        more = f" and {len(small) - 20:,} more" if len(small) > 20 else ""
+        lines.append(
+            f"These classes have too few rows to be judged or evaluated, and keep all "
+            f"that they have: {sizes}{more}."
+        )
+    if all(word.lstrip("-").isdigit() for word in problem.classes.words):
+        lines.append(
+            "The labels are numbers; models do better with words, as in "
+            "--label_words=0=negative,1=positive."
+        )
+    return lines

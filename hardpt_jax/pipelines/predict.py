@@ -1,0 +1,174 @@
+"""`hardpt predict`: a model and a table of any length in; its predictions out."""
+
+import collections
+import dataclasses
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from hardpt_jax import folder as layout
+from hardpt_jax.pipelines.audit import cut_lines
+from hardpt_jax.pipelines.configs import PredictConfig
+from hardpt_jax.pipelines.inputs import examples_in
+from subsa_jax.data import locations, writing
+from subsa_jax.data.formats.base import Record, TableOptions
+from subsa_jax.data.labelled import label_cell, label_key
+from subsa_jax.data.shares import Share, open_share
+from subsa_jax.pipelines import results, summary
+from subsa_jax.runtime.errors import InputError
+from subsa_jax.runtime.hosts import Hosts
+from subsa_jax.runtime.progress import Stopwatch, progress_bar
+from subsa_jax.tasks.metrics import accuracy_of
+
+if TYPE_CHECKING:
+    from hardpt_jax.saved_model import SavedModel
+
+_GROUP_ROWS = 4096
+_COLUMNS = "prediction", "confidence"
+_ANSWER = np.dtype([("place", np.int16), ("confidence", np.float32)])  # -1: no text.
+
+
+class _Answers(NamedTuple):
+    """One process's rows: six bytes for each, and counts."""
+
+    answers: np.ndarray
+    num_cut: int
+    pairs: collections.Counter[tuple[str, int]]  # Of a given label and a prediction.
+
+
+def predict_table(config: PredictConfig, hosts: Hosts) -> str:
+    """Classifies every row that has a text, and writes all the rows.
+
+    The table is read a few times over, and never held.
+
+    Returns:
+        A summary for the user.
+    """
+    watch, folder = Stopwatch(), Path(locations.local_name(config.model_dir))
+    about = hosts.together(lambda: layout.read_about(folder))
+    table = _table_options(config.table, about)
+    with open_share(config.input, table, hosts) as share:
+        kept = [*share.files, *(str(folder / name) for name in layout.FILES)]
+        hosts.on_first(lambda: results.check_results(config.output, kept))
+        with watch.stage("read"):
+            # A fault in the last row is then found before any long work.
+            found = hosts.gather(
+                hosts.together(lambda: _look_over(share, about, config.input))
+            )
+        sizes, names = [size for size, _ in found], {n for _, own in found for n in own}
+        if not sum(sizes):
+            raise InputError(
+                f"{config.input} has no rows. Give a table with texts in it."
+            )
+
+        from hardpt_jax.saved_model import read_model
+
+        with watch.stage("predict"):
+            model = hosts.together(lambda: read_model(folder))
+            own = hosts.together(
+                lambda: _predict(config, about, model, share, sizes[hosts.index])
+            )
+    parts = hosts.gather(own)
+    renames = writing.new_names(_COLUMNS, names)
+    return hosts.on_first(lambda: _finish(config, table, about, parts, renames, watch))
+
+
+def _table_options(table: TableOptions, about: dict[str, Any]) -> TableOptions:
+    own = tuple(about["text_columns"])
+    # A model that was trained in Python knows its columns only by number.
+    if table.text_columns == TableOptions().text_columns and "label_column" in about:
+        return dataclasses.replace(table, text_columns=own)
+    if len(table.text_columns) != len(own):
+        raise InputError(
+            f"The model reads {len(own)} text columns, not {len(table.text_columns)}. "
+            "Name that many with --text_columns."
+        )
+    return table
+
+
+def _look_over(share: Share, about: dict[str, Any], name: str) -> tuple[int, set[str]]:
+    size, names = 0, set[str]()
+    for record, _ in examples_in(share, about.get("entity_columns", ()), name):
+        size += 1
+        names.update(record)
+    return size, names
+
+
+def _predict(
+    config: PredictConfig,
+    about: dict[str, Any],
+    model: "SavedModel",
+    share: Share,
+    size: int,
+) -> _Answers:
+    answers, num_cut = np.zeros(size, _ANSWER), 0
+    answers["place"] = -1
+    pairs = collections.Counter[tuple[str, int]]()
+    column = config.label_column or about.get("label_column", "label")
+    rows = enumerate(examples_in(share, about.get("entity_columns", ()), config.input))
+    filled = ((row, record, each) for row, (record, each) in rows if each)
+    with progress_bar("Predicting", total=size, unit="row") as bar:
+        while group := list(itertools.islice(filled, _GROUP_ROWS)):
+            places, records, examples = map(list, zip(*group, strict=True))
+            chances, count = model.chances(examples, bar.update)
+            num_cut += count
+            answers["place"][places] = chosen = chances.argmax(axis=1)
+            answers["confidence"][places] = chances.max(axis=1)
+            keys = (label_key(label_cell(record, column)) for record in records)
+            pairs.update(p for p in zip(keys, chosen.tolist(), strict=True) if p[0])
+    return _Answers(answers, num_cut, pairs)
+
+
+def _finish(
+    config: PredictConfig,
+    table: TableOptions,
+    about: dict[str, Any],
+    parts: list[_Answers],
+    renames: dict[str, str],
+    watch: Stopwatch,
+) -> str:
+    answers, classes = (
+        np.concatenate([part.answers for part in parts]),
+        about["classes"],
+    )
+    first, second = (renames.get(name, name) for name in _COLUMNS)
+    lines = [
+        f"Predicted {(answers['place'] >= 0).sum():,} of {len(answers):,} rows"
+        + (f": {config.output}" if config.output else "."),
+        *cut_lines(sum(part.num_cut for part in parts)),
+    ]
+    facts = {"model": about.get("run"), "seconds": watch.seconds}
+    if pairs := sum(
+        (part.pairs for part in parts), collections.Counter[tuple[str, int]]()
+    ):
+        places = {label_key(w): i for i, w in enumerate(about.get("label_words", ()))}
+        places |= {label_key(label): place for place, label in enumerate(classes)}
+        counts = collections.Counter[tuple[Any, Any]]()
+        for (key, place), count in pairs.items():
+            counts[places.get(key, key), place] += count
+        facts["accuracy"] = (score := accuracy_of(counts))._asdict()
+        lines += summary.accuracy_lines(
+            score, sorted({k for k, _ in pairs if k not in places})
+        )
+    with open_share(config.input, table, Hosts()) as whole:
+
+        def records() -> Iterator[Record]:
+            for record, answer in itertools.zip_longest(whole.records(), answers):
+                if record is None or answer is None:
+                    raise InputError(
+                        f"{config.input} changed during the run. Run again."
+                    )
+                place, confidence = answer.item()
+                cells = (
+                    (classes[place], round(confidence, 6))
+                    if place >= 0
+                    else (None, None)
+                )
+                yield record | {first: cells[0], second: cells[1]}
+
+        results.write_results(config.output, writing.Reread(records), config, facts)
+        lines += summary.column_lines(renames, config.output, records())
+    return "\n".join([*lines, summary.timings(watch)])

@@ -1,0 +1,1 @@
+"""Prompt tuning, with the contrastive loss and the three stages."""

@@ -1,0 +1,225 @@
+"""`hardpt train`, from its flags to its folder."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import hardpt_jax
+from hardpt_jax.training.course import Course
+from subsa_jax import InputError
+from tests import masked
+from tests.mock_server import MockServer
+from tests.tables import column, load, save
+
+TEXTS, LABELS = masked.sentences(24)
+
+
+def accuracy():
+    return np.mean([row["prediction"] == row["label"] for row in load("p.csv")])
+
+
+@pytest.fixture
+def lessons(monkeypatch):
+    """Records the course, step count and groups of every training step."""
+    seen, step = [], Course.step
+
+    def recorded(self, state, index, count, groups=None, is_correct=None):
+        seen.append((self, count, groups))
+        return step(self, state, index, count, groups, is_correct)
+
+    monkeypatch.setattr(Course, "step", recorded)
+    return seen
+
+
+@pytest.mark.many_devices
+def test_a_labelled_table_is_enough_and_the_folder_stands_alone(
+    hardpt, same_on_any_devices
+):
+    summary = hardpt.train()
+    assert "cross-validated" in summary
+    names = {"hardpt.json", "weights.safetensors", "tokenizer.json", "audit.csv"}
+    assert {path.name for path in Path("m").iterdir()} == names
+    Path("m").rename("moved")
+    hardpt.predict("--model_dir=moved")
+    assert accuracy() >= 0.9
+    same_on_any_devices(sorted((r["id"], r["group"]) for r in load("moved/audit.csv")))
+    same = hardpt_jax.load("moved").predict(column("test.csv", "text"))
+    np.testing.assert_allclose(
+        column("p.csv", "confidence", float), same.confidences, atol=1e-5
+    )
+
+
+def test_wrong_labels_are_left_out_of_the_last_stage(hardpt, lessons):
+    save("t.csv", TEXTS, label=[*LABELS[1:5], *LABELS[4:]])
+    summary = hardpt.train("--validation=v.csv --encoder=all-MiniLM-L6-v2")
+    assert "cross-validated" not in summary
+    assert sorted(column("m/audit.csv", "id", int)[:4]) == [0, 1, 2, 3]
+    assert [count for _, count, _ in lessons] == [8] * 8 + [40] * 40
+    assert all((groups[:4] == 2).sum() >= 3 for _, _, groups in lessons[8:])
+    hardpt.predict()
+    assert accuracy() >= 0.9
+
+
+@pytest.mark.parametrize("last_step", [3, 29])
+def test_a_stopped_run_resumes_to_the_same_weights(hardpt, monkeypatch, last_step):
+    from hardpt_jax.training.checkpoints import Stages
+
+    hardpt.train("--validation=v.csv --model_dir=whole")
+    calls, step, save_now = [], Course.step, Stages._save
+
+    def stopping(*arguments):
+        calls.append(None)
+        if len(calls) > last_step:
+            raise KeyboardInterrupt
+        return step(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Course, "step", stopping)
+        patch.setattr(
+            Stages, "_save", lambda *a: len(calls) == last_step and save_now(*a)
+        )
+        hardpt.train("--validation=v.csv --checkpoint_seconds=0")
+    with pytest.raises(InputError, match="has not finished"):
+        hardpt.predict()
+    with pytest.raises(InputError, match="holds checkpoints from other rows or flags"):
+        hardpt.train("--validation=v.csv --seed=1")
+    calls.clear()
+    monkeypatch.setattr(Course, "step", lambda *a: calls.append(None) or step(*a))
+    hardpt.train("--validation=v.csv")
+    assert len(calls) == 48 - last_step
+    for name in ("weights.safetensors", "audit.csv"):
+        assert Path("m", name).read_bytes() == Path("whole", name).read_bytes()
+
+
+def test_a_model_is_replaced_only_when_asked(hardpt):
+    hardpt.train("--steps=2")
+    assert "already holds" in hardpt.train("--steps=2")
+    with pytest.raises(InputError, match="holds a model from other rows or flags"):
+        hardpt.train("--steps=3")
+    with pytest.raises(InputError, match="also an input"):
+        hardpt.train("--labelled=m/audit.csv --overwrite")
+    hardpt.train("--steps=3 --overwrite --method=prompt_tuning")
+    assert json.loads(Path("m/hardpt.json").read_text())["training"]["step"] == 3
+    assert not Path("m/audit.csv").exists()
+
+
+def test_the_papers_procedure_trains_for_each_episode(hardpt, lessons):
+    other = shutil.copytree(masked.folder(), "other")
+    texts, labels = masked.sentences(160)
+    save("big.csv", texts, label=labels)
+    hardpt.train(
+        f"--validation=v.csv --corpus=big.csv --stage1_model={other} "
+        "--agent_state=full --reward=finetune --reward_steps=2 --episodes=3 "
+        "--rounds=2 --steps=4 --checks=2"
+    )
+    # The corpus less the 44 known rows; two rounds; half, a round, and the rest.
+    assert [count for _, count, _ in lessons] == [8] * 8 + [2] * 12 + [4] * 2 + [
+        2
+    ] * 6 + [4] * 2
+    assert lessons[0][0] is not lessons[-1][0]
+
+
+def test_relations_train_with_five_masks_and_exchanged_entities(hardpt, lessons):
+    heads = [text.split()[0] for text in TEXTS]
+    for name in ("t.csv", "test.csv"):
+        save(
+            name,
+            [f"{text} card" for text in TEXTS],
+            label=LABELS,
+            head=heads,
+            tail=["card"] * 24,
+        )
+    hardpt.train(
+        "--entity_columns=head,tail --agent_state=full",
+        "--template={text} the {mask} {head} {mask} {mask} {mask} the {mask} {tail}",
+        "--label_words=bad=film is very bad plot,good=film is very good cast",
+    )
+    assert len(lessons[0][0]._syllabus.variants[0]) == 8
+    assert any((groups == 1).any() for _, _, groups in lessons[8:])
+    hardpt.predict()
+    assert accuracy() > 0.8
+
+
+def test_paraphrases_come_from_a_column_or_a_server(hardpt):
+    save(
+        "t.csv", TEXTS, label=LABELS, also=["very " + t for t in TEXTS[:5]] + [""] * 19
+    )
+    typed = "--triplets=back_translation --steps=2 --overwrite"
+    assert "5 rows have a paraphrase" in hardpt.train(
+        f"{typed} --paraphrase_column=also"
+    )
+
+    def reply(request):
+        order, text = request.prompt.split("\n\n")
+        if "English text into Vietnamese" in order:
+            return text.upper()
+        row = TEXTS.index(text.lower())
+        return [f"the {text}", text, f"{text} " * 9, "Tax is due in April."][row % 4]
+
+    with MockServer(reply) as server:
+        typed += f" --pivot=vi --translator=big --base_url={server.url}"
+        assert "6 rows have a paraphrase" in hardpt.train(typed)
+        hardpt.train(typed)
+    assert len(server.requests) == 48
+
+
+def test_a_class_of_one_row_is_kept_and_named(hardpt, lessons):
+    save("t.csv", [*TEXTS, "card lost"], label=[*LABELS, "Card lost"])
+    assert "that they have: 'Card lost' (1)" in hardpt.train()
+    assert all(groups[-1] != 2 for _, _, groups in lessons[8:])
+    assert hardpt_jax.load("m").classes == ["bad", "Card lost", "good"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "message"),
+    [
+        ("--reward=finetune", "Give --validation"),
+        ("--triplets=entities", "Give --entity_columns"),
+        ("--triplets=back_translation --pivot=Welsh", "name one with --translator"),
+        ("--pivot=German", "for --triplets=back_translation"),
+        ("--validation=t.csv", "no labelled row that is not also"),
+        (
+            "--validation=odd.csv",
+            "has the label 'fair', which is none of 'bad', 'good'",
+        ),
+        ("--labelled=odd.csv", "only the class 'fair'"),
+        ("--label_column=mood", "has no column 'mood'"),
+        ("--label_words=bad=dull", "words only for 'bad'"),
+        ("--entity_columns=id,label", r"row 0 \(from 0\): the column 'id' has '000'"),
+        ("--task=hellaswag", "HardPT needs classes"),
+        ("--model_dir=.", "already holds other files"),
+        ("--template={text}", "must have the fields"),
+        ("--learning_rate=0", "--learning_rate must be"),
+    ],
+)
+def test_a_fault_is_named_and_leaves_no_files(hardpt, typed, message):
+    save("odd.csv", ["fun"], label=["fair"])
+    with pytest.raises(InputError, match=message):
+        hardpt.train(typed)
+    assert not list(Path().glob("m/*"))
+
+
+def test_a_diverged_run_says_so(hardpt):
+    with pytest.raises(InputError, match="Lower --learning_rate"):
+        hardpt.train("--learning_rate=1e30 --method=prompt_tuning")
+
+
+def test_the_python_form_trains_on_pairs(tmp_path):
+    pairs = [("the film", text) for text in TEXTS]
+    options = {"model": masked.folder(), "encoder": None, "learning_rate": 0.01}
+    model = hardpt_jax.train(pairs, np.arange(24) % 2, steps=40, **options)
+    found = model.predict(pairs)
+    assert found.labels == [0, 1] * 12
+    np.testing.assert_allclose(found.probabilities.sum(axis=1), 1, atol=1e-6)
+    model.save(tmp_path / "m")
+    assert hardpt_jax.load(tmp_path / "m").predict(pairs).labels == found.labels
+    assert model.predict([]).labels == []
+    with pytest.raises(InputError, match="has 1 parts, not 2"):
+        model.predict(["fun"])
+    with pytest.raises(InputError, match="already holds other files"):
+        model.save(tmp_path / "m")
+    with pytest.raises(InputError, match="23 labels for 24 texts"):
+        hardpt_jax.train(TEXTS, LABELS[1:], **options)

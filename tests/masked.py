@@ -1,0 +1,64 @@
+"""A tiny BERT whose words are tokens, and sentences that it can learn to sort."""
+
+import atexit
+import functools
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from hardpt_jax.cloze.model import Backbone
+from subsa_jax.models import hub
+
+TEMPLATE = "{text} it was {mask} ."
+CUES = {"bad": ["dull", "slow"], "good": ["fun", "warm"]}
+FILLERS = ["the", "film", "plot", "cast", "this", "is", "about", "it", "was", "very"]
+VOCAB = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", ".", ",", "?", "card", "lost"]
+VOCAB += [*CUES, *CUES["bad"], *CUES["good"], *FILLERS, "declined", "other"]
+
+
+@functools.cache
+def peer():
+    import torch
+    import transformers
+
+    config = transformers.BertConfig(
+        vocab_size=len(VOCAB),
+        hidden_size=16,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        intermediate_size=16,
+        max_position_embeddings=64,
+        initializer_range=0.2,
+    )
+    torch.manual_seed(0)
+    return transformers.BertForMaskedLM(config).eval()
+
+
+@functools.cache
+def folder():
+    import transformers
+
+    path = Path(tempfile.mkdtemp(prefix="masked-"))
+    atexit.register(shutil.rmtree, path, ignore_errors=True)
+    peer().save_pretrained(path)
+    vocab = {token: index for index, token in enumerate(VOCAB)}
+    transformers.BertTokenizer(vocab).save_pretrained(path)
+    return path
+
+
+@functools.cache
+def backbone():
+    return Backbone(hub.locate(folder()))
+
+
+def sentences(count, seed=0):
+    """Gives distinct texts, each with cues to its label, and those labels."""
+    generator, found = np.random.default_rng(seed), {}
+    while len(found) < count:
+        label = list(CUES)[len(found) % 2]
+        words = [*generator.choice(FILLERS, generator.integers(1, 4))]
+        words += [*generator.choice(CUES[label], 3)]
+        found[" ".join(generator.permutation(words))] = label
+    return list(found), list(found.values())
