@@ -13,6 +13,6 @@ setup(
         "subsa_jax": ["py.typed"],
         "hardpt_jax": ["py.typed"],
         "subsa_jax.data": ["*.csv"],
-        "subsa_commands.configs": ["*.flags", "tasks/*.toml"],
+        "subsa_commands.configs": ["*.flags", "hardpt/*.flags", "tasks/*.toml"],
     },
 )

@@ -1,7 +1,7 @@
 """A text as HardPT reads it: its parts, and for a relation, where its entities are."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,6 +81,20 @@ def locate(sentence: str, cell: Any) -> Span | None:
         if written and (found := re.search(pattern, sentence, re.IGNORECASE)):
             return found.span()
     return None
+
+
+def with_spans(example: Example, cells: Mapping[str, Any], where: str) -> Example:
+    """Locates the entities that a row's cells give, unless its text has tags."""
+    spans = list(example.spans)
+    for column, cell in () if spans else cells.items():
+        if not (span := locate(example.parts[0], cell)):
+            raise InputError(
+                f"{where}: the column {column!r} has {as_text(cell)[:40]!r}, which is "
+                "not in the text. Give the entity's words, or [start, end) among the "
+                "text's words."
+            )
+        spans.append(span)
+    return example._replace(spans=tuple(spans))
 
 
 def with_entities(example: Example, entities: Sequence[str]) -> Example | None:

@@ -9,13 +9,13 @@ import numpy as np
 
 from hardpt_jax.agent.groups import LEAST_CLASS_ROWS
 from hardpt_jax.examples import Example, Rows
-from hardpt_jax.options import DEFAULT_MAX_TOKENS, TuningOptions
+from hardpt_jax.options import DEFAULT_MAX_TOKENS, ClozeOptions, TuningOptions
 from subsa_jax.data.formats.cells import as_text
 from subsa_jax.data.formats.columns import listing
 from subsa_jax.data.labelled import label_key
 from subsa_jax.data.texts import digest
 from subsa_jax.runtime.errors import InputError
-from subsa_jax.tasks.classes import Classes, classes_of
+from subsa_jax.tasks.classes import Classes, classes_of, parse_label_words
 from subsa_jax.tasks.definition import Task
 
 
@@ -95,6 +95,22 @@ class Problem:
         return {
             as_text(label): size for label, size in pairs if size < LEAST_CLASS_ROWS
         }
+
+
+def worded(task: Task, options: ClozeOptions) -> Task:
+    """Lays the flags over a task's wording."""
+    if task.options_column:
+        raise InputError(
+            f"The task {task.name} gives each row answers of its own, and HardPT needs "
+            "classes. Choose another."
+        )
+    cloze = dataclasses.replace(
+        task.cloze,
+        template=task.cloze.template if options.template is None else options.template,
+        label_words=parse_label_words(options.label_words) or task.cloze.label_words,
+        max_tokens=options.max_tokens or task.cloze.max_tokens,
+    )
+    return dataclasses.replace(task, cloze=cloze)
 
 
 def pose(

@@ -28,7 +28,7 @@ def run(arguments: Sequence[str]) -> None:
         arguments,
         command="hardpt audit",
         about=__doc__,
-        presets=CONFIGS,
+        presets=CONFIGS / "hardpt",
     )
 
 

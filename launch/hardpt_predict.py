@@ -31,7 +31,7 @@ def run(arguments: Sequence[str]) -> None:
         arguments,
         command="hardpt predict",
         about=__doc__,
-        presets=CONFIGS,
+        presets=CONFIGS / "hardpt",
     )
 
 

@@ -16,6 +16,8 @@ HARDPT_COMMANDS = {
     "audit": "find the labels that are likely to be wrong",
     "train": "prompt-tune a classifier on a few labels, of which some may be wrong",
     "predict": "classify a table's rows with a trained model",
+    "evaluate": "compare HardPT with prompt tuning on few-shot draws",
+    "benchmark": "measure the audit's quality, and training's speed and memory",
 }
 
 

@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hardpt_jax.examples import Example, example_of, locate
+from hardpt_jax.examples import Example, example_of, with_spans
 from hardpt_jax.options import ClozeOptions
 from hardpt_jax.pipelines.configs import LabelledOptions
-from hardpt_jax.problem import Labelled, Problem
+from hardpt_jax.problem import Labelled, Problem, worded
 from subsa_jax.data.formats.base import Record, TableOptions
-from subsa_jax.data.formats.cells import as_text
 from subsa_jax.data.formats.columns import has_all, listing
 from subsa_jax.data.labelled import (
     MAX_EXAMPLES,
@@ -23,7 +22,6 @@ from subsa_jax.data.shares import Share, open_share
 from subsa_jax.data.texts import is_blank
 from subsa_jax.runtime.errors import InputError
 from subsa_jax.runtime.hosts import Hosts
-from subsa_jax.tasks.classes import parse_label_words
 from subsa_jax.tasks.definition import Task, read_task
 
 
@@ -47,19 +45,9 @@ def settled_task(
     rows: LabelledOptions, options: ClozeOptions, table: TableOptions, shipped: Path
 ) -> Task:
     """Reads the task, if there is one, and lays the flags over it."""
-    task = read_task(rows.task, shipped) if rows.task else Task()
-    if task.options_column:
-        raise InputError(
-            f"--task={rows.task} gives each row answers of its own, and HardPT needs "
-            "classes. Choose another task."
-        )
-    cloze = dataclasses.replace(
-        task.cloze,
-        template=task.cloze.template if options.template is None else options.template,
-        label_words=parse_label_words(options.label_words) or task.cloze.label_words,
-        entity_columns=rows.entity_columns or task.cloze.entity_columns,
-        max_tokens=options.max_tokens or task.cloze.max_tokens,
-    )
+    task = worded(read_task(rows.task, shipped) if rows.task else Task(), options)
+    entity_columns = rows.entity_columns or task.cloze.entity_columns
+    cloze = dataclasses.replace(task.cloze, entity_columns=entity_columns)
     if len(cloze.entity_columns) not in (0, 2):
         raise InputError("--entity_columns takes two names, as in head,tail.")
     is_given = table.text_columns != TableOptions().text_columns
@@ -80,18 +68,9 @@ def examples_in(
     rows = zip(share.records(), share.texts(), strict=True)
     for row, (record, text) in enumerate(rows, first_row):
         example = None if is_blank(text) else example_of(text)
-        if example and entity_columns and not example.spans:
-            spans = []
-            for column in entity_columns:
-                cell = label_cell(record, column)
-                if not (span := locate(example.parts[0], cell)):
-                    raise InputError(
-                        f"{name}, row {row} (from 0): the column {column!r} has "
-                        f"{as_text(cell)[:40]!r}, which is not in the text. Give the "
-                        "entity's words, or [start, end) among the text's words."
-                    )
-                spans.append(span)
-            example = example._replace(spans=tuple(spans))
+        if example and entity_columns:
+            cells = {column: label_cell(record, column) for column in entity_columns}
+            example = with_spans(example, cells, f"{name}, row {row} (from 0)")
         yield record, example
 
 

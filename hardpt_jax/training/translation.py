@@ -160,6 +160,7 @@ def _writer(files: hub.ModelFiles) -> Callable[[list[str]], list[str]]:
             padding=True,
             truncation=True,
             max_length=_MAX_TOKENS,
+            return_token_type_ids=False,
             return_tensors="pt",
         )
         most = min(2 * inputs["input_ids"].shape[1], _MAX_TOKENS)

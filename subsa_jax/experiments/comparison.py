@@ -102,6 +102,12 @@ def mean_max_min(points: Sequence[float]) -> str:
     return "/".join(f"{value:.1f}" for value in shown[: 3 if len(points) > 1 else 1])
 
 
+def mean_deviation(points: Sequence[float]) -> str:
+    """Writes scores as the few-shot literature does; a lone one as it is."""
+    spread = f" ± {statistics.stdev(points):.1f}" if len(points) > 1 else ""
+    return f"{statistics.mean(points):.1f}{spread}"
+
+
 def _judged(leads: list[float]) -> dict[str, str]:
     cells = {"Seeds": str(len(leads)), "Lead": f"{statistics.mean(leads):+.1f}"}
     if len(leads) < 2:

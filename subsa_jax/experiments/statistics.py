@@ -1,4 +1,4 @@
-"""Intervals for differences between methods."""
+"""Intervals for differences between methods, and a score for rankings."""
 
 from typing import NamedTuple
 
@@ -12,6 +12,12 @@ class Interval(NamedTuple):
     mean: float
     low: float
     high: float
+
+
+def auroc(scores: ArrayLike, is_positive: ArrayLike) -> float:
+    """Gives the chance that a positive row outscores a negative one; a tie is half."""
+    values, mask = np.asarray(scores), np.asarray(is_positive, bool)
+    return float(np.sign(values[mask, None] - values[~mask]).mean() + 1) / 2
 
 
 def paired_interval(scores: ArrayLike, baseline: ArrayLike) -> Interval:

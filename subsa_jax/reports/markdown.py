@@ -1,8 +1,11 @@
 """Tables as Markdown that also reads well in a terminal."""
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
+
+from subsa_jax.runtime.outputs import whole_file
 
 
 class Table(NamedTuple):
@@ -33,6 +36,15 @@ def render(table: Table) -> str:
     lines = [f"| {' | '.join(cells)} |" for cells in zip(*columns, strict=True)]
     blocks = f"## {table.title}", "\n".join(lines), paragraph(table.note)
     return "\n\n".join(filter(None, blocks))
+
+
+def write_page(path: Path, title: str, setting: str, tables: Iterable[Table]) -> str:
+    """Writes tables under a title and a paragraph, and gives the text."""
+    blocks = [f"# {title}", paragraph(setting), *map(render, tables)]
+    text = "\n\n".join(filter(None, blocks))
+    with whole_file(path) as scratch:
+        scratch.write_text(text + "\n", encoding="utf-8")
+    return text
 
 
 def paragraph(text: str) -> str:

@@ -1,7 +1,8 @@
 """Checks on the arguments and flags that users give."""
 
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from subsa_jax.runtime.errors import InputError
 
@@ -14,6 +15,14 @@ def choice(name: str, value: str, choices: Iterable[str]) -> str:
             f"There is no {name} {value!r}. Choose from {', '.join(spelled.values())}."
         )
     return spelled[_plain(value)]
+
+
+def listed(flag: str, given: Sequence[Any], every: Sequence[str], example: str) -> Any:
+    """Gives a list flag's distinct items, with `every` in place of "all"."""
+    if not given:
+        raise InputError(f"Say what to run, as in --{flag}={example}.")
+    spelled = (every if every and str(v).lower() == "all" else [v] for v in given)
+    return tuple(dict.fromkeys(item for items in spelled for item in items))
 
 
 def _plain(name: str) -> str:

@@ -44,6 +44,11 @@ class _Flag(NamedTuple):
     help: str
 
 
+def without(*names: str) -> dict[str, Any]:
+    """As a nested dataclass's metadata: these of its fields are no flags here."""
+    return {"without": names}
+
+
 def run(
     main: Callable[[Config], None],
     config_class: type[Config],
@@ -149,7 +154,7 @@ def _built(config_class: type[Config], values: flags.FlagValues) -> Config:
     given = {name: _built(kind, values) for name, kind in _nested(config_class)}
     for flag in next(_groups(config_class)):
         name = flag.field.name
-        if (value := values[name].value) is None:
+        if name not in values or (value := values[name].value) is None:
             continue
         try:
             items = map(flag.kind, filter(None, value)) if flag.is_list else ()
@@ -167,7 +172,7 @@ def _nested(config_class: type) -> list[tuple[str, Any]]:
     return [(name, kind) for name, kind in hints if dataclasses.is_dataclass(kind)]
 
 
-def _groups(config_class: Any) -> Iterator[list[_Flag]]:
+def _groups(config_class: Any, hidden: Sequence[str] = ()) -> Iterator[list[_Flag]]:
     """Yields a dataclass's own flags, then those of each dataclass in it."""
     section = (inspect.getdoc(config_class) or "").partition("Attributes:")[2]
     helps = dict(re.findall(r"^ {4}(\w+): (.*(?:\n {8}.*)*)", section, re.MULTILINE))
@@ -177,14 +182,15 @@ def _groups(config_class: Any) -> Iterator[list[_Flag]]:
         if typing.get_origin(kind) in (types.UnionType, typing.Union):
             kind = typing.get_args(kind)[0]
         is_list = typing.get_origin(kind) is tuple
-        if not dataclasses.is_dataclass(kind):
+        if not dataclasses.is_dataclass(kind) and field.name not in hidden:
             text = " ".join(helps[field.name].split())
             own.append(
                 _Flag(field, kind.__args__[0] if is_list else kind, is_list, text)
             )
     yield own
-    for _, kind in _nested(config_class):
-        yield from _groups(kind)
+    fields = {field.name: field for field in dataclasses.fields(config_class)}
+    for name, kind in _nested(config_class):
+        yield from _groups(kind, fields[name].metadata.get("without", ()))
 
 
 def _help(config_class: type, command: str, about: str, presets: list[str]) -> str:

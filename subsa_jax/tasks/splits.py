@@ -23,11 +23,13 @@ class Row(NamedTuple):
         text: A part for each text column.
         label: Its class, from 0.
         options: Its own answers, in a multiple-choice task.
+        entities: In a relation task, each entity column's name and cell.
     """
 
     text: tuple[str, ...]
     label: int
     options: tuple[str, ...] = ()
+    entities: tuple[tuple[str, Any], ...] = ()
 
 
 class Splits(NamedTuple):
@@ -42,7 +44,8 @@ class _Found(NamedTuple):
     where: str
     text: tuple[str, ...]
     label: Any
-    options: tuple[str, ...]
+    options: tuple[str, ...] = ()
+    entities: tuple[tuple[str, Any], ...] = ()
 
 
 def task_folder(data_dir: str, name: str) -> Path:
@@ -88,7 +91,7 @@ def read_splits(task: Task, data_dir: str) -> Splits:
                 f"{row.where} has the label {as_text(row.label)!r}. Give one of "
                 f"{listing(classes[: len(row.options) or None])}."
             )
-        return Row(row.text, place, row.options)
+        return Row(row.text, place, row.options, row.entities)
 
     return Splits(list(map(settled, train)), list(map(settled, test)), classes)
 
@@ -197,7 +200,9 @@ def _rows(task: Task, table: Table, label_column: str) -> Iterator[_Found]:
                 f"{where} has no label in a column {label_column!r}. Give it one."
             )
         parts = (text,) if isinstance(text, str) else text
-        yield _Found(where, parts, label, _options(record, task.options_column, where))
+        options = _options(record, task.options_column, where)
+        cells = tuple((c, label_cell(record, c)) for c in task.cloze.entity_columns)
+        yield _Found(where, parts, label, options, cells)
 
 
 def _trees(task: Task, path: Path) -> Iterator[_Found]:
@@ -207,7 +212,7 @@ def _trees(task: Task, path: Path) -> Iterator[_Found]:
         if root and len(task.data.classes) == 5:
             text = " ".join(re.findall(r"\(\d ([^()]+)\)", line))
             text = text.replace("-LRB-", "(").replace("-RRB-", ")").replace("\\", "")
-            yield _Found(where, (text,), root[1], ())
+            yield _Found(where, (text,), root[1])
         elif line.strip():
             raise InputError(
                 f"{where} is no tree of SST-5, the only text file that is read. Save "

@@ -38,7 +38,10 @@ def test_five_masks_and_their_entities_outlast_the_sentence():
     pattern = "{a} the {mask} {head} {mask} {mask} {mask} the {mask} {tail}"
     sentence = "film " * 80 + "cast plot"
     text, _ = written(pattern, sentence, limit=15, spans=((405, 409), (400, 404)))
-    assert text == "film film film film the [MASK] plot [MASK] [MASK] [MASK] the [MASK] cast"
+    assert (
+        text
+        == "film film film film the [MASK] plot [MASK] [MASK] [MASK] the [MASK] cast"
+    )
 
 
 def test_a_texts_own_masks_and_braces_stay_text():

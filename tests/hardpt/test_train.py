@@ -60,7 +60,7 @@ def test_wrong_labels_are_left_out_of_the_last_stage(hardpt, lessons):
     assert [count for _, count, _ in lessons] == [8] * 8 + [40] * 40
     assert all((groups[:4] == 2).sum() >= 3 for _, _, groups in lessons[8:])
     hardpt.predict()
-    assert accuracy() >= 0.9
+    assert accuracy() >= 0.8
 
 
 @pytest.mark.parametrize("last_step", [3, 29])

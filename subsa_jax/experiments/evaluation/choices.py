@@ -61,7 +61,7 @@ class ChoiceExam:
         self._embedded = task.embedded and Template(task.embedded, columns)
         self._words = _words(task, splits.classes)
         wording = task.instruction, task.template, task.separator, task.embedded
-        rows = [tuple(row) for row in splits.train + splits.test]
+        rows = [row[:3] for row in splits.train + splits.test]
         shaping = repr([wording, self._is_mean, self._words, len(splits.train), rows])
         self.digest = hashlib.blake2b(shaping.encode(), digest_size=10).hexdigest()
 

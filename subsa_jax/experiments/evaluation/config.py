@@ -1,11 +1,9 @@
 """The flags of `subsa evaluate`. Imports no JAX, so that help comes at once."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
-from typing import Any
 
 from subsa_jax.prompting.endpoint_options import EndpointOptions
-from subsa_jax.runtime.checks import check_count, choice
+from subsa_jax.runtime.checks import check_count, choice, listed
 from subsa_jax.runtime.cluster import HostOptions, default_cache_dir
 from subsa_jax.runtime.errors import InputError
 from subsa_jax.selection.methods import METHODS
@@ -113,12 +111,14 @@ class EvaluateConfig:
 
     def __post_init__(self) -> None:
         known = [*SELECTORS, VOTE_K]
-        methods = _listed("methods", self.methods, known, "random,subsa")
+        methods = listed("methods", self.methods, known, "random,subsa")
         settled = {
-            "task": _listed("task", self.task, PAPER_TASKS, "sst2,rte"),
-            "methods": _distinct(choice("method", name, known) for name in methods),
-            "budgets": _listed("budgets", self.budgets, (), "18,100"),
-            "seeds": _listed("seeds", self.seeds, (), "0,1,2"),
+            "task": listed("task", self.task, PAPER_TASKS, "sst2,rte"),
+            "methods": tuple(
+                dict.fromkeys(choice("method", m, known) for m in methods)
+            ),
+            "budgets": listed("budgets", self.budgets, (), "18,100"),
+            "seeds": listed("seeds", self.seeds, (), "0,1,2"),
         }
         for name, value in settled.items():
             object.__setattr__(self, name, value)
@@ -135,17 +135,3 @@ class EvaluateConfig:
         has_server_flags = self.endpoint != EndpointOptions() or models.server_model
         if has_server_flags and not self.endpoint.base_url:
             raise InputError("The server's flags need --base_url. Name the server.")
-
-
-def _listed(flag: str, given: Sequence[Any], every: Sequence[str], example: str) -> Any:
-    if not given:
-        raise InputError(f"Say what to run, as in --{flag}={example}.")
-    return _distinct(
-        item
-        for value in given
-        for item in (every if str(value).lower() == "all" else [value])
-    )
-
-
-def _distinct(items: Iterable[Any]) -> tuple[Any, ...]:
-    return tuple(dict.fromkeys(items))

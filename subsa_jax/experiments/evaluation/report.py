@@ -7,7 +7,6 @@ from subsa_jax.experiments.grid import Grid
 from subsa_jax.reports import markdown
 from subsa_jax.reports.markdown import Table
 from subsa_jax.reports.plots import Panel, Point, write_plot
-from subsa_jax.runtime.outputs import whole_file
 
 FILES = TABLES, PLOT = "results.md", "time_accuracy.png"
 _TIME_NOTE = (
@@ -28,11 +27,8 @@ def write_report(grid: Grid) -> str:
         ]
         panels |= {(task, budget): _panel(runs, task, budget) for task in runs.tasks}
     write_plot([panels[key] for key in sorted(panels)], grid.path.with_name(PLOT))
-    blocks = ["# Sub-SA's experiments", markdown.machine(grid.about)]
-    text = "\n\n".join(filter(None, [*blocks, *map(markdown.render, tables)]))
-    with whole_file(grid.path.with_name(TABLES)) as scratch:
-        scratch.write_text(text + "\n", encoding="utf-8")
-    return text
+    path, setting = grid.path.with_name(TABLES), markdown.machine(grid.about)
+    return markdown.write_page(path, "Sub-SA's experiments", setting, tables)
 
 
 def _tasks(grid: Grid) -> Table:

@@ -137,5 +137,6 @@ def _open_grid(config: EvaluateConfig, opened: dict[str, _Opened]) -> Grid:
         for name, task in opened.items()
         for key, value in task.settings.items()
     }
+    settings["command"] = "subsa evaluate"
     about = provenance(config) | {"hardware": hardware()}
     return Grid(folder / "results.json", settings, about)

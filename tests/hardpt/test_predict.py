@@ -1,0 +1,90 @@
+"""`hardpt predict`, with a model that the first release stored."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import hardpt_jax
+from hardpt_jax.pipelines import predict
+from subsa_jax import InputError
+from subsa_jax.data.tables import open_table
+from tests.tables import load, save
+
+STORED = Path(__file__).with_name("stored") / "model_v1"
+GOOD, BAD = "fun warm fun film", "dull slow plot dull"
+
+
+@pytest.fixture(autouse=True)
+def model(hardpt):
+    return shutil.copytree(STORED, Path("m"))
+
+
+@pytest.mark.many_devices
+def test_version_1_still_gives_its_answers():
+    found = hardpt_jax.load(STORED).predict([GOOD, BAD])
+    assert found.labels == ["good", "bad"]
+    assert found.confidences.tolist() == pytest.approx([0.997557, 0.994677], abs=1e-5)
+
+
+@pytest.mark.parametrize("output", ["p.csv", "p.jsonl.gz", "p.parquet", "p.xlsx"])
+def test_rows_stream_through_in_order_and_keep_their_columns(
+    hardpt, monkeypatch, output
+):
+    monkeypatch.setattr(predict, "_GROUP_ROWS", 2)
+    texts = [GOOD, " ", BAD, "=" + GOOD, BAD + " dull" * 100]
+    save(
+        "test.csv",
+        texts,
+        Prediction=list("abcde"),
+        label=["Good ", "bad", "good", "", "odd"],
+    )
+    summary = hardpt.predict(f"--output={output}")
+    rows = list(open_table(output).records())
+    assert [row["subsa_prediction"] or None for row in rows] == [
+        "good",
+        None,
+        "bad",
+        "good",
+        "bad",
+    ]
+    assert [row["Prediction"] for row in rows] == list("abcde")
+    for line in ("4 of 5 rows", "1 texts were cut", "33.3% of 3", "labelled 'odd'"):
+        assert line in summary
+
+
+def test_another_text_column_can_be_named(hardpt):
+    Path("test.csv").write_text(f"My export\nbody;n\n{BAD};1\n")
+    hardpt.predict("--text_columns=body")
+    assert [(row["n"], row["prediction"]) for row in load("p.csv")] == [("1", "bad")]
+
+
+def edit(**changes):
+    path = Path("m/hardpt.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+@pytest.mark.parametrize(
+    ("harm", "typed", "message"),
+    [
+        (lambda: edit(version=2), "", "Upgrade subsa-jax"),
+        (lambda: edit(classes=["a"]), "", "are of different models"),
+        (
+            lambda: Path("m/hardpt.json").write_text("{"),
+            "",
+            "Cannot read m/hardpt.json",
+        ),
+        (lambda: Path("m/weights.safetensors").write_text("x"), "", "is damaged"),
+        (lambda: Path("m/tokenizer.json").unlink(), "", "is damaged"),
+        (lambda: None, "--model_dir=none", "There is no none/hardpt.json"),
+        (lambda: None, "--output=test.csv", "also an input"),
+        (lambda: None, "--output=m/hardpt.json", "also an input"),
+        (lambda: None, "--text_columns=id,text", "reads 1 text columns, not 2"),
+    ],
+)
+def test_a_fault_is_named(hardpt, harm, typed, message):
+    harm()
+    with pytest.raises(InputError, match=message):
+        hardpt.predict(typed)
+    assert not Path("p.csv").exists()

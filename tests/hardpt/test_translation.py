@@ -1,0 +1,49 @@
+"""Back-translation with a model that runs here."""
+
+import pytest
+
+from hardpt_jax.examples import Example
+from hardpt_jax.options import TranslationOptions
+from hardpt_jax.training import translation
+from subsa_jax.prompting.endpoint import EndpointOptions
+from tests import masked
+
+
+def test_each_part_makes_the_round_trip_once_as_in_transformers(tmp_path, monkeypatch):
+    import torch
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(masked.folder())
+    tokenizer.model_input_names = ["input_ids", "attention_mask"]
+    sizes = {"d_model": 8, "d_kv": 4, "d_ff": 8, "num_layers": 1, "num_heads": 2}
+    config = transformers.T5Config(
+        vocab_size=len(masked.VOCAB),
+        decoder_start_token_id=12,
+        initializer_factor=9.0,
+        **sizes,
+    )
+    torch.manual_seed(1)
+    model = transformers.T5ForConditionalGeneration(config).eval()
+    for each in (model, tokenizer):
+        each.save_pretrained(tmp_path / "t5")
+
+    def translated(text):
+        inputs = tokenizer(text, return_tensors="pt")
+        ids = model.generate(**inputs, max_new_tokens=2 * inputs["input_ids"].shape[1])
+        return tokenizer.decode(ids[0], skip_special_tokens=True)
+
+    there = translated("translate English to German: fun film")
+    back = translated(f"translate German to English: {there}")
+    assert back
+    monkeypatch.setattr(translation, "usable", lambda _, made, __: made)
+    options = TranslationOptions(pivot="de", translator=(str(tmp_path / "t5"),))
+    for _ in range(2):
+        made = translation.back_translate(
+            [Example(("fun film",) * 2)],
+            options,
+            EndpointOptions(),
+            encoder="",
+            cache_dir=str(tmp_path),
+        )
+        assert made == [Example((back, back))]
+        monkeypatch.setattr(translation, "_writer", pytest.fail)
