@@ -86,6 +86,8 @@ def locate(sentence: str, cell: Any) -> Span | None:
 def with_spans(example: Example, cells: Mapping[str, Any], where: str) -> Example:
     """Locates the entities that a row's cells give, unless its text has tags."""
     spans = list(example.spans)
+    if len(cells) not in (0, 2):
+        raise InputError("--entity_columns takes two names, as in head,tail.")
     for column, cell in () if spans else cells.items():
         if not (span := locate(example.parts[0], cell)):
             raise InputError(

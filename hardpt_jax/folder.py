@@ -40,6 +40,11 @@ def read_about(folder: Path) -> dict[str, Any]:
     return about
 
 
+def has_checkpoint(checkpoints: Path) -> bool:
+    """Tells whether a step was saved whole; Orbax then names its folder by number."""
+    return any(path.name.isdigit() for path in checkpoints.glob("*"))
+
+
 def check_free(folder: Path) -> None:
     """Refuses a folder that has anything in it but hidden files."""
     if name := next((p.name for p in folder.iterdir() if p.name[0] != "."), None):

@@ -69,6 +69,7 @@ class SavedModel:
             "template": template.pattern,
             "text_columns": template.columns,
             "max_tokens": template.max_tokens,
+            "has_entities": template.has_entities,
             "words": shape.words,
             "encoder": dataclasses.asdict(shape.encoder),
             **self._notes,

@@ -128,6 +128,7 @@ class PredictConfig:
             Without it, CSV on standard output.
         label_column: If the input has this column, accuracy is reported. By default,
             the one that the model was trained on.
+        entity_columns: For relations, if they are not those it was trained on.
         cache_dir: Where compiled programs are kept; empty to keep none.
             [~/.cache/subsa]
     """
@@ -136,6 +137,7 @@ class PredictConfig:
     input: str = ""
     output: str = ""
     label_column: str = ""
+    entity_columns: tuple[str, ...] = ()
     cache_dir: str = dataclasses.field(default_factory=default_cache_dir)
     table: TableOptions = TableOptions()
     hosts: HostOptions = HostOptions()

@@ -48,14 +48,9 @@ def settled_task(
     task = worded(read_task(rows.task, shipped) if rows.task else Task(), options)
     entity_columns = rows.entity_columns or task.cloze.entity_columns
     cloze = dataclasses.replace(task.cloze, entity_columns=entity_columns)
-    if len(cloze.entity_columns) not in (0, 2):
-        raise InputError("--entity_columns takes two names, as in head,tail.")
-    is_given = table.text_columns != TableOptions().text_columns
     return dataclasses.replace(
         task,
-        text_columns=table.text_columns
-        if is_given
-        else task.text_columns or table.text_columns,
+        text_columns=table.columns_or(task.text_columns),
         label_column=rows.label_column or task.label_column,
         cloze=cloze,
     )

@@ -49,6 +49,8 @@ def predict_table(config: PredictConfig, hosts: Hosts) -> str:
     """
     watch, folder = Stopwatch(), Path(locations.local_name(config.model_dir))
     about = hosts.together(lambda: layout.read_about(folder))
+    if config.entity_columns:
+        about["entity_columns"] = config.entity_columns
     table = _table_options(config.table, about)
     with open_share(config.input, table, hosts) as share:
         kept = [*share.files, *(str(folder / name) for name in layout.FILES)]
@@ -79,8 +81,8 @@ def predict_table(config: PredictConfig, hosts: Hosts) -> str:
 def _table_options(table: TableOptions, about: dict[str, Any]) -> TableOptions:
     own = tuple(about["text_columns"])
     # A model that was trained in Python knows its columns only by number.
-    if table.text_columns == TableOptions().text_columns and "label_column" in about:
-        return dataclasses.replace(table, text_columns=own)
+    named = table.columns_or(own if "label_column" in about else ())
+    table = dataclasses.replace(table, text_columns=named)
     if len(table.text_columns) != len(own):
         raise InputError(
             f"The model reads {len(own)} text columns, not {len(table.text_columns)}. "
@@ -91,7 +93,12 @@ def _table_options(table: TableOptions, about: dict[str, Any]) -> TableOptions:
 
 def _look_over(share: Share, about: dict[str, Any], name: str) -> tuple[int, set[str]]:
     size, names = 0, set[str]()
-    for record, _ in examples_in(share, about.get("entity_columns", ()), name):
+    for record, example in examples_in(share, about.get("entity_columns", ()), name):
+        if example and not example.spans and about.get("has_entities"):
+            raise InputError(
+                f"{name}, row {size} (from 0) has no head and tail. Mark them as "
+                "<e1>head</e1> and <e2>tail</e2>, or give --entity_columns."
+            )
         size += 1
         names.update(record)
     return size, names

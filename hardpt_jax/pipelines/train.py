@@ -82,7 +82,6 @@ def train_model(config: TrainConfig, hosts: Hosts, *, tasks: Path) -> str:
         paraphrases=paraphrases,
         stage1_backbone=backbones.get("stage1_model"),
     )
-    # Only now, so that a wrong flag leaves no checkpoints to be overwritten.
     hosts.on_first(lambda: _mark(folder / layout.CHECKPOINTS, run))
     fit = training.run(
         Stages(hosts, folder / layout.CHECKPOINTS, config.checkpoint_seconds)
@@ -148,9 +147,10 @@ def _claim(config: TrainConfig, run: str, files: list[str]) -> bool:
     ):
         return True
     earlier = _marked(folder / layout.CHECKPOINTS)
+    has_work = has_model or layout.has_checkpoint(folder / layout.CHECKPOINTS)
     if not has_model and earlier is None:
         layout.check_free(folder)
-    elif earlier != run and not config.overwrite:
+    elif earlier != run and has_work and not config.overwrite:
         raise InputError(
             f"{folder} holds {'a model' if has_model else 'checkpoints'} from other "
             "rows or flags. Give another --model_dir, or --overwrite."

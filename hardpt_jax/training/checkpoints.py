@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from hardpt_jax.folder import has_checkpoint
 from hardpt_jax.training.tuner import TuningState, first_state, on_host
 from subsa_jax.runtime import devices
 from subsa_jax.runtime.errors import InputError, first_line
@@ -39,7 +40,7 @@ class Stages:
         self._finished: list[Any] = []
         self._num_steps, self._last_save = 0, time.monotonic()
         self._saved: dict[str, np.ndarray] = {}
-        if folder and hosts.agree(any(folder.glob("[0-9]*"))):
+        if folder and hosts.agree(has_checkpoint(folder)):
             self._restore()
 
     def run(
@@ -114,8 +115,7 @@ class Stages:
         import orbax.checkpoint as ocp
 
         try:
-            if (steps := self._manager.latest_step()) is None:
-                return
+            steps = self._manager.latest_step()
             self._saved = self._manager.restore(steps, args=ocp.args.StandardRestore())
         except (OSError, ValueError, KeyError) as error:
             raise InputError(

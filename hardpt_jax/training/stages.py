@@ -165,12 +165,8 @@ class Training:
 
     def _record(self) -> tuple[History, Reading]:
         """Stage 1: trains on every row alike, or on the corpus, and records losses."""
-        problem, survey, course, size = (
-            self._problem,
-            self._survey,
-            self.course,
-            len(self._labels),
-        )
+        problem, size = self._problem, len(self._labels)
+        survey, course = self._survey, self.course
         count = max(self._num_steps // 5, 1)
         if problem.corpus.examples:
             count = -(-len(problem.corpus.labels) // self._options.batch_size)

@@ -49,8 +49,7 @@ def label_rows(config: PromptConfig, hosts: Hosts, *, tasks: Path) -> str:
     """
     watch, table = Stopwatch(), config.table
     task = hosts.on_first(lambda: settled_task(config.wording, tasks))
-    if task.text_columns and table.text_columns == TableOptions().text_columns:
-        table = dataclasses.replace(table, text_columns=task.text_columns)
+    table = dataclasses.replace(table, text_columns=table.columns_or(task.text_columns))
     plain = TableOptions(
         text_columns=table.text_columns, encoding=config.labelled_encoding
     )

@@ -45,8 +45,8 @@ def test_a_declared_class_with_no_rows_is_named(hardpt):
 def test_a_tasks_classes_may_be_given_by_name_or_number(hardpt):
     found = []
     for names in (["0", "1"], ["Negative", "positive"]):
-        save("t.csv", TEXTS, sentence=TEXTS, label=names * 12)
-        hardpt.audit("--task=sst2 --template={1}{mask}")
+        save("t.csv", TEXTS, label=names * 12)
+        hardpt.audit("--task=sst2 --text_columns=text --template={1}{mask}")
         found.append(column("a.csv", "suspicion"))
         assert set(column("a.csv", "suggested_label")) == set(names)
     assert found[0] == found[1]

@@ -60,6 +60,13 @@ def test_another_text_column_can_be_named(hardpt):
     assert [(row["n"], row["prediction"]) for row in load("p.csv")] == [("1", "bad")]
 
 
+def test_the_usual_column_name_also_overrides_the_models(hardpt):
+    edit(text_columns=["sentence"])
+    with pytest.raises(InputError, match="no column 'sentence'"):
+        hardpt.predict()
+    assert "20 of 20 rows" in hardpt.predict("--text_columns=text")
+
+
 def edit(**changes):
     path = Path("m/hardpt.json")
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
@@ -68,6 +75,7 @@ def edit(**changes):
 @pytest.mark.parametrize(
     ("harm", "typed", "message"),
     [
+        (lambda: edit(has_entities=True), "", r"row 0 \(from 0\) has no head"),
         (lambda: edit(version=2), "", "Upgrade subsa-jax"),
         (lambda: edit(classes=["a"]), "", "are of different models"),
         (

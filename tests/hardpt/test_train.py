@@ -202,9 +202,10 @@ def test_a_fault_is_named_and_leaves_no_files(hardpt, typed, message):
     assert not list(Path().glob("m/*"))
 
 
-def test_a_diverged_run_says_so(hardpt):
+def test_a_diverged_run_says_so_and_is_in_no_ones_way(hardpt):
     with pytest.raises(InputError, match="Lower --learning_rate"):
         hardpt.train("--learning_rate=1e30 --method=prompt_tuning")
+    assert "kept step 2" in hardpt.train("--steps=2 --method=prompt_tuning")
 
 
 def test_the_python_form_trains_on_pairs(tmp_path):

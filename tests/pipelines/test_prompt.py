@@ -234,7 +234,7 @@ def test_prompts_need_no_model():
         (["a", "b"], "--label_words=a=x,b=X", "must all differ"),
         (["a", "b"], "--label_words=x,y", "LABEL=WORD pairs"),
         (["a", "b"], "--template={body}", "must have the fields {text}"),
-        (["a", "b"], "--task=none", "one of sst2"),
+        (["a", "b"], "--task=none", "sst2, sst5"),
         (["a", "b"], "--output=l.csv", "also an input"),
         (["a", "b"], "--model=", "Name a model"),
         (["a", "b"], "--concurrency=2", "need --base_url"),

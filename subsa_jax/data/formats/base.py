@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 Record = dict[str, Any]
+_UNNAMED = ("text",)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,7 +25,7 @@ class TableOptions:
         subset: The Hugging Face configuration.
     """
 
-    text_columns: tuple[str, ...] = ("text",)
+    text_columns: tuple[str, ...] = _UNNAMED
     encoding: str = "utf-8"
     column_names: tuple[str, ...] = ()
     input_format: str = ""
@@ -32,6 +33,11 @@ class TableOptions:
     sheet: str = ""
     split: str = ""
     subset: str = ""
+
+    def columns_or(self, others: tuple[str, ...]) -> tuple[str, ...]:
+        """Gives the text columns if any were named, even "text"; else any `others`."""
+        is_named = self.text_columns is not _UNNAMED
+        return self.text_columns if is_named else others or self.text_columns
 
 
 class Reader(NamedTuple):
