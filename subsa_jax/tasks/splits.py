@@ -52,7 +52,7 @@ def task_folder(data_dir: str, name: str) -> Path:
     """Finds the task's folder in `data_dir`, which may also be that folder itself."""
     parent = Path(data_dir).expanduser()
     if not parent.is_dir():
-        raise InputError(f"There is no folder {data_dir}. Check --data_dir.")
+        raise InputError(f"There is no data folder {data_dir}. Check the path.")
     for folder in (*sorted(parent.iterdir()), parent.resolve()):
         if folder.is_dir() and _plain(folder.name) == _plain(name):
             return folder

@@ -92,6 +92,8 @@ class EvaluateConfig:
         budgets: How many rows each method may have labelled.
         seeds: Each draws its own pool and test rows, which all methods share.
         data_dir: A folder with a folder for each task. Without it, the Hub.
+        written_data_dir: The same for mwoz and geoquery alone, which are not on the
+            Hub; by default, --data_dir.
         output_dir: Where results, tables and plots go, and whence a run resumes.
         cache_dir: Where a server's replies and compiled programs are kept; empty to
             keep none. [~/.cache/subsa]
@@ -102,6 +104,7 @@ class EvaluateConfig:
     budgets: tuple[int, ...] = (18, 100)
     seeds: tuple[int, ...] = (0, 1, 2)
     data_dir: str = ""
+    written_data_dir: str = ""
     output_dir: str = "evaluation"
     cache_dir: str = dataclasses.field(default_factory=default_cache_dir)
     models: ModelOptions = ModelOptions()

@@ -88,12 +88,13 @@ def _open_tasks(config: EvaluateConfig, shipped: Path) -> dict[str, _Opened]:
     for given in config.task:
         exam: Exam
         if (name := given.lower().replace("multiwoz", "mwoz")) in _WRITTEN:
-            if not config.data_dir:
+            if not (data_dir := config.written_data_dir or config.data_dir):
                 raise InputError(
-                    f"The task {name} is not on the Hub. Give --data_dir, with the "
-                    f"files in its folder {name}; see docs/generation_tasks.md."
+                    f"The task {name} is not on the Hub. Give --data_dir or "
+                    f"--written_data_dir, with the files in its folder {name}; see "
+                    "docs/generation_tasks.md."
                 )
-            written = _WRITTEN[name](task_folder(config.data_dir, name))
+            written = _WRITTEN[name](task_folder(data_dir, name))
             exam = WrittenExam(written, written.files, respondent(name), protocol)
         else:
             task = read_task(given, shipped, others=list(_WRITTEN))
