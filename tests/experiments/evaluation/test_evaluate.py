@@ -146,9 +146,8 @@ def test_a_server_alone_writes_the_labels(run):
 
 def test_a_local_model_writes_sql(run):
     write_geoquery(Path("own/geoquery"))
-    run(
-        "--task=geoquery --max_new_tokens=3 --written_test_rows=2 --written_data_dir=own"
-    )
+    typed = "--task=geoquery --max_new_tokens=3 --written_test_rows=2"
+    run(f"{typed} --written_data_dir=own")
     (cell,) = cells()
     assert cell["details"]["is_right"] == [0, 0]
     assert cell["details"]["mean_examples"] > 0
