@@ -20,6 +20,7 @@ from subsa_jax.data.labelled import (
 )
 from subsa_jax.data.shares import Share, open_share
 from subsa_jax.data.texts import is_blank
+from subsa_jax.pipelines import summary
 from subsa_jax.runtime.errors import InputError
 from subsa_jax.runtime.hosts import Hosts
 from subsa_jax.tasks.definition import Task, read_task
@@ -57,11 +58,11 @@ def settled_task(
 
 
 def examples_in(
-    share: Share, entity_columns: Sequence[str], name: str, first_row: int = 0
+    share: Share, entity_columns: Sequence[str], name: str
 ) -> Iterator[tuple[Record, Example | None]]:
     """Streams a table's rows with their examples; None for a row with no text."""
     rows = zip(share.records(), share.texts(), strict=True)
-    for row, (record, text) in enumerate(rows, first_row):
+    for row, (record, text) in enumerate(rows):
         example = None if is_blank(text) else example_of(text)
         if example and entity_columns:
             cells = {column: label_cell(record, column) for column in entity_columns}
@@ -131,9 +132,4 @@ def problem_lines(problem: Problem, tables: Tables) -> list[str]:
             f"These classes have too few rows to be judged or evaluated, and keep all "
             f"that they have: {sizes}{more}."
         )
-    if all(word.lstrip("-").isdigit() for word in problem.classes.words):
-        lines.append(
-            "The labels are numbers; models do better with words, as in "
-            "--label_words=0=negative,1=positive."
-        )
-    return lines
+    return lines + summary.word_lines(problem.classes.words)

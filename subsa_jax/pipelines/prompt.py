@@ -196,9 +196,4 @@ def _tally_lines(
         f"average{f': {config.output}' if config.output else '.'}",
         *(f"{tally[name]:,} {note}." for name, note in notes.items() if tally[name]),
     ]
-    if all(word.lstrip("-").isdigit() for word in words):
-        lines.append(
-            "The labels are numbers; models do better with words, as in "
-            "--label_words=0=negative,1=positive."
-        )
-    return lines
+    return lines + summary.word_lines(words)

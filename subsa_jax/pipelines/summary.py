@@ -60,6 +60,16 @@ def accuracy_lines(score: Accuracy, strangers: Sequence[str]) -> list[str]:
     return lines
 
 
+def word_lines(words: Sequence[str]) -> list[str]:
+    """Suggests label words, if the model sees only numbers."""
+    if not all(word.lstrip("-").isdigit() for word in words):
+        return []
+    return [
+        "The labels are numbers; models do better with words, as in "
+        "--label_words=0=negative,1=positive."
+    ]
+
+
 def column_lines(
     renames: dict[str, str], output: str, records: Iterable[Record]
 ) -> list[str]:
