@@ -27,6 +27,7 @@ _KINDS: dict[str, Any] = {
         "test": list,
         "classes": list,
         "other_columns": list,
+        "negative": str,
     },
     "prompt": {
         "instruction": str,
@@ -57,6 +58,7 @@ class Data:
         test: The same for the split that is scored.
         classes: The labels' names, by number.
         other_columns: What the publisher's files call the text columns and the label.
+        negative: In a relation task, the class that means no relation.
     """
 
     hub: str = ""
@@ -65,6 +67,7 @@ class Data:
     test: tuple[str, ...] = ("test", "validation", "dev")
     classes: tuple[str, ...] = ()
     other_columns: tuple[str, ...] = ()
+    negative: str = ""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -139,11 +142,17 @@ def read_task(name: str, shipped: Path, *, others: Sequence[str] = ()) -> Task:
             "this release reads."
         )
     _check(fields, _KINDS, path)
+    data = Data(**_section(fields, "data"))
+    if data.negative and data.negative not in data.classes:
+        raise InputError(
+            f"In {path}, negative is {data.negative!r}, which is not among the "
+            "classes. List it there, spelled the same."
+        )
     return Task(
         name=path.stem,
         text_columns=tuple(fields.get("text_columns", ())),
         label_column=fields.get("label_column", "label"),
-        data=Data(**_section(fields, "data")),
+        data=data,
         cloze=Cloze(**_section(fields, "cloze")),
         **fields.get("prompt", {}),
     )
