@@ -28,6 +28,7 @@ _KINDS: dict[str, Any] = {
         "classes": list,
         "other_columns": list,
         "negative": str,
+        "revision": str,
     },
     "prompt": {
         "instruction": str,
@@ -59,6 +60,7 @@ class Data:
         classes: The labels' names, by number.
         other_columns: What the publisher's files call the text columns and the label.
         negative: In a relation task, the class that means no relation.
+        revision: Whose patches relabel TACRED's files: "tacrev" or "retacred".
     """
 
     hub: str = ""
@@ -68,6 +70,7 @@ class Data:
     classes: tuple[str, ...] = ()
     other_columns: tuple[str, ...] = ()
     negative: str = ""
+    revision: str = ""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -148,6 +151,8 @@ def read_task(name: str, shipped: Path, *, others: Sequence[str] = ()) -> Task:
             f"In {path}, negative is {data.negative!r}, which is not among the "
             "classes. List it there, spelled the same."
         )
+    if data.revision not in ("", "tacrev", "retacred"):
+        raise InputError(f'In {path}, revision must be "tacrev" or "retacred".')
     return Task(
         name=path.stem,
         text_columns=tuple(fields.get("text_columns", ())),

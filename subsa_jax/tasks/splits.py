@@ -1,6 +1,6 @@
 """A task's labelled splits, from the Hub, the publisher's files or a data folder."""
 
-import json
+import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,6 +13,8 @@ from subsa_jax.data.labelled import label_cell, label_key
 from subsa_jax.data.tables import Record, Table, TableOptions, open_files, open_table
 from subsa_jax.data.texts import is_blank, text_of
 from subsa_jax.runtime.errors import InputError, first_line, without_flags
+from subsa_jax.tasks.corpora import ddi, i2b2, semeval, tacred
+from subsa_jax.tasks.corpora.download import Download, read_json
 from subsa_jax.tasks.definition import Task
 
 
@@ -67,9 +69,8 @@ def read_splits(task: Task, data_dir: str) -> Splits:
     A label may be a class's name or its number. Rows with no text are left out.
     """
     folder = task_folder(data_dir, task.name) if data_dir else None
-    train, test = (
-        _read(task, names, folder) for names in (task.data.train, task.data.test)
-    )
+    train = _read(task, "train", task.data.train, folder)
+    test = _read(task, "test", task.data.test, folder)
     numbered = _listed_classes(folder) or task.data.classes
     classes = list(task.data.classes or numbered or task.label_words)
     if not classes:
@@ -104,19 +105,20 @@ def _listed_classes(folder: Path | None) -> list[str]:
     if not folder or not (path := folder / "labels.json").is_file():
         return []
     remedy = "Make it a JSON list of the classes' names, by number."
-    try:
-        names = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"Cannot read {path}: {first_line(error)}. {remedy}"
-        ) from error
-    if not isinstance(names, list):
+    if not isinstance(names := read_json(path, remedy), list):
         raise InputError(f"{path} holds no list. {remedy}")
     return list(map(as_text, names))
 
 
-def _read(task: Task, names: Sequence[str], folder: Path | None) -> list[_Found]:
-    if path := folder and _split_file(folder, names):
+def _read(
+    task: Task, split: str, names: Sequence[str], folder: Path | None
+) -> list[_Found]:
+    path = folder and _split_file(folder, names)
+    if not folder:
+        rows = list(_rows(task, *_open_hub(task, names[0])))
+    elif published := _published(task, split, folder, path):
+        return published
+    elif path:
         try:
             is_text = files.format_of(path) == "txt"
             found = _trees(task, path) if is_text else _rows(task, *_open(task, path))
@@ -125,13 +127,44 @@ def _read(task: Task, names: Sequence[str], folder: Path | None) -> list[_Found]
             remedy = f"Save it as UTF-8, with the columns {listing(_columns(task))}."
             raise without_flags(error, remedy) from error
     else:
-        rows = list(_rows(task, _open_hub(task, names[0]), task.label_column))
+        other = ", or unpack the publisher's files there; see docs/relation_tasks.md"
+        raise InputError(
+            f"{folder} has no table named {' or '.join(names)}, such as "
+            f"{names[0]}.jsonl or {names[0]}.tsv. Add it"
+            f"{other if task.cloze.entity_columns else ''}."
+        )
     if not rows:
         raise InputError(f"{path or task.data.hub} has no rows with a text. Give some.")
     return rows
 
 
-def _split_file(folder: Path, names: Sequence[str]) -> Path:
+def _published(
+    task: Task, split: str, folder: Path, table: Path | None
+) -> list[_Found]:
+    """Reads relations in their publisher's form, unless the split has a plain table."""
+    if len(columns := task.cloze.entity_columns) != 2:
+        return []
+    try:
+        is_table = table and files.format_of(table) != "txt"
+        if table and is_table and not tacred.has_form(table, columns):
+            return []
+        download = Download(folder)
+        readers = (
+            tacred.read(download, split, task.data.revision),
+            *(corpus.read(download, split) for corpus in (semeval, ddi, i2b2)),
+        )
+        relations = next(filter(None, map(list, readers)), [])
+    except InputError as error:
+        raise without_flags(error, "Save it as UTF-8.") from error
+    if table and not is_table and not relations:
+        raise InputError(f"{table} has no relations. Give some, in a table.")
+    return [
+        _Found(where, (sentence,), label, (), tuple(zip(columns, cells, strict=True)))
+        for where, sentence, label, cells in relations
+    ]
+
+
+def _split_file(folder: Path, names: Sequence[str]) -> Path | None:
     for name in names:
         found = [
             path
@@ -147,44 +180,52 @@ def _split_file(folder: Path, names: Sequence[str]) -> Path:
             )
         if found:
             return found[0]
-    raise InputError(
-        f"{folder} has no table named {' or '.join(names)}, such as {names[0]}.jsonl "
-        f"or {names[0]}.tsv. Add it."
-    )
+    return None
 
 
 def _columns(task: Task) -> tuple[str, ...]:
     return *(task.text_columns or ("text",)), task.label_column
 
 
-def _open(task: Task, path: Path) -> tuple[Table, str]:
-    """Opens a table under the task's column names, or else its publisher's."""
-    faults = []
+def _namings(task: Task) -> Iterator[tuple[TableOptions, str]]:
+    """Yields the task's names for the text and the label, then its publisher's."""
     for *text_columns, label in filter(None, (_columns(task), task.data.other_columns)):
+        yield TableOptions(text_columns=tuple(text_columns)), label
+
+
+def _open(task: Task, path: Path) -> tuple[Table, str]:
+    faults = []
+    for options, label in _namings(task):
         try:
-            options = TableOptions(text_columns=tuple(text_columns))
             return open_files(str(path), [path], options), label
         except InputError as error:
             faults.append(error)
+    # LM-BFF's files have no header, and begin each row with its class's number.
+    if len(_columns(task)) == 2 and files.format_of(path) == "csv":
+        first = next(filter(str.strip, files.read_lines(path, "utf-8")), "")
+        if re.match(r'"?\d"? *[,;\t]', first):
+            options = TableOptions(column_names=("label", "text"))
+            return open_files(str(path), [path], options), "label"
     raise faults[0]
 
 
-def _open_hub(task: Task, split: str) -> Table:
+def _open_hub(task: Task, split: str) -> tuple[Table, str]:
     remedy = f"Give --data_dir, with the files in its folder {task.name}."
     if not task.data.hub:
         raise InputError(f"The task {task.name} names no data on the Hub. {remedy}")
-    options = TableOptions(
-        text_columns=_columns(task)[:-1],
-        subset=task.data.subset,
-        split=split,
-    )
-    try:
-        return open_table(task.data.hub, options)
-    except InputError as error:
-        fault = first_line(error.__cause__ or error)
-        raise InputError(
-            f"Cannot load {task.data.hub} from the Hub: {fault}. {remedy}"
-        ) from error
+    faults = []
+    for options, label in _namings(task):
+        try:
+            options = dataclasses.replace(options, subset=task.data.subset, split=split)
+            return open_table(task.data.hub, options), label
+        except InputError as error:
+            faults.append(error)
+            if error.__cause__:  # The download failed, which other names cannot mend.
+                break
+    fault = first_line(faults[0].__cause__ or faults[0])
+    raise InputError(
+        f"Cannot load {task.data.hub} from the Hub: {fault}. {remedy}"
+    ) from faults[0]
 
 
 def _rows(task: Task, table: Table, label_column: str) -> Iterator[_Found]:

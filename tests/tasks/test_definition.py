@@ -26,6 +26,26 @@ def test_shipped_tasks_have_the_papers_wording():
 
 
 @pytest.mark.parametrize(
+    ("name", "num_classes"),
+    {
+        "semeval": 19,
+        "ddi": 5,
+        "tacred": 42,
+        "tacrev": 42,
+        "Re-TACRED": 40,
+        "i2b2": 9,
+    }.items(),
+)
+def test_each_relation_has_its_own_words_one_for_each_mask(name, num_classes):
+    task = read_task(name, SHIPPED)
+    classes, words = task.data.classes, task.cloze.label_words
+    own = {words.get(c) or words[str(i)] for i, c in enumerate(classes)}
+    assert len(own) == len(words) == len(classes) == num_classes
+    assert {len(w.split()) for w in own} == {task.cloze.template.count("{mask}")}
+    assert task.data.negative in classes
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         ("text_columns = ['a']", "version = 1"),
@@ -34,6 +54,8 @@ def test_shipped_tasks_have_the_papers_wording():
         ("version = 1\ntext_columns = 'a'", "must be a list of strings"),
         ("version = 1\n[prompt]\nlabel_words = {a = 1}", "label_words must be a table"),
         ("version = 1\nprompt = 3", "prompt must be a table"),
+        ("version = 1\n[data]\nnegative = 'no'", "not among the classes"),
+        ("version = 1\n[data]\nrevision = 'new'", "revision must be"),
         ("version = 1\nprompt = ", "not UTF-8 TOML"),
     ],
 )

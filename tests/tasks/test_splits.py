@@ -66,6 +66,16 @@ def read(tmp_path, task, folder, files):
             Row(("fine",), 1),
         ),
         (
+            "qnli",
+            "QNLI",
+            "train.tsv dev.tsv",
+            "index\tquestion\tsentence\tlabel\n"
+            '0\tHe said "no\tShe left\tnot_entailment\n',
+            Row(PAIR, 1),
+        ),
+        ("mr", "mr", "train.csv test.csv", '1,"odd , fun"\n', Row(("odd , fun",), 1)),
+        ("mpqa", "mpqa", "train.csv test.csv", "1,\n0,no hope\n", Row(("no hope",), 0)),
+        (
             "sst5",
             "sst5",
             "train.txt test.txt",
@@ -124,6 +134,40 @@ def test_without_a_folder_the_hub_is_asked_for_the_papers_splits(monkeypatch):
     monkeypatch.setattr(datasets, "load_dataset", lambda *_, **__: 1 / 0)
     with pytest.raises(InputError, match=r"Cannot load nyu-mll/glue.*--data_dir"):
         read_splits(read_task("mnli", SHIPPED), "")
+
+
+@pytest.mark.parametrize(
+    ("task", "source", "columns", "name"),
+    [
+        ("mr", "cornell-movie-review-data/rotten_tomatoes", "text label", "positive"),
+        ("mpqa", "jxm/mpqa", "sentence label", "positive"),
+        ("qnli", "nyu-mll/glue", "question sentence label", "not_entailment"),
+        (
+            "semeval",
+            "SemEvalWorkshop/sem_eval_2010_task_8",
+            "sentence relation",
+            "Cause-Effect(e2,e1)",
+        ),
+    ],
+)
+def test_the_hubs_own_columns_are_read(monkeypatch, task, source, columns, name):
+    import datasets
+
+    *texts, label = columns.split()
+
+    def load(asked, subset, split):
+        assert asked == source
+        return datasets.Dataset.from_dict({c: [c] for c in texts} | {label: [1]})
+
+    monkeypatch.setattr(datasets, "load_dataset", load)
+    splits = read_splits(read_task(task, SHIPPED), "")
+    assert splits.test[0].text == tuple(texts)
+    assert splits.classes[splits.test[0].label] == name
+
+
+def test_a_task_that_is_not_on_the_hub_asks_for_a_folder():
+    with pytest.raises(InputError, match=r"no data on the Hub\. Give --data_dir"):
+        read_splits(read_task("ddi", SHIPPED), "")
 
 
 @pytest.mark.parametrize(

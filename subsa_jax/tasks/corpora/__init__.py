@@ -1,0 +1,1 @@
+"""Readers of the relation corpora, in the forms in which they are published."""
