@@ -5,11 +5,13 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from subsa_jax.data import formulas
 from subsa_jax.data.formats import columns, files, hugging_face
 from subsa_jax.data.formats.base import Reader, Record, TableOptions
 from subsa_jax.data.formats.delimited import open_delimited
 from subsa_jax.data.formats.json_values import open_json
 from subsa_jax.data.formats.plain import open_plain
+from subsa_jax.data.identity import our_column
 from subsa_jax.data.paths import is_glob, matching_files
 from subsa_jax.runtime.errors import InputError, first_line
 
@@ -37,8 +39,14 @@ class Table:
         """Streams the records, from the start on each call."""
         needed = set(self.text_columns)
         for reader in self._readers:
-            for record in reader.records():
-                yield record if needed <= record.keys() else self._respelled(record)
+            ids = our_column(reader.columns, "row_id")
+            for read in reader.records():
+                record = read if needed <= read.keys() else self._respelled(read)
+                yield (
+                    formulas.unguarded(record, self.text_columns, ids)
+                    if ids
+                    else record
+                )
 
     def parts(self) -> list["Table"]:
         """Gives a table for each file of a glob; in order, they make up this one."""

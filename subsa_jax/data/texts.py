@@ -1,8 +1,6 @@
 """The text of each record, and its identity."""
 
-import hashlib
 import math
-import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Set
 from typing import Any
@@ -10,14 +8,23 @@ from typing import Any
 import numpy as np
 
 from subsa_jax.data.formats.cells import as_text
+from subsa_jax.data.identity import DIGEST_BYTES, Text, digest, encodable, row_id
 from subsa_jax.data.tables import Record, Table
 from subsa_jax.runtime.errors import InputError
 
-Text = str | tuple[str, ...]
+__all__ = [
+    "DIGEST_BYTES",
+    "Text",
+    "checked_texts",
+    "digest",
+    "encodable",
+    "is_blank",
+    "row_id",
+    "text_of",
+    "texts",
+]
 
 MAX_TEXT_CHARACTERS = 1_000_000
-DIGEST_BYTES = 10
-_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _INVISIBLE_CATEGORIES = frozenset({"Cc", "Cf", "Zl", "Zp", "Zs"})
 # Fillers and variation selectors: letters, marks or symbols that show nothing.
 _INVISIBLE = frozenset("\u034f\u115f\u1160\u2800\u3164\uffa0").union(
@@ -92,11 +99,6 @@ def checked_texts(texts: Any) -> list[Text]:
     return checked
 
 
-def encodable(text: str) -> str:
-    """Replaces any half of an emoji, which JSON can spell and no tokenizer accepts."""
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
-
-
 def is_blank(text: Text) -> bool:
     """Tells whether every part is empty, white space or invisible."""
     for character in text if isinstance(text, str) else "".join(text):
@@ -104,25 +106,3 @@ def is_blank(text: Text) -> bool:
         if category not in _INVISIBLE_CATEGORIES and character not in _INVISIBLE:
             return False
     return True
-
-
-def row_id(text: Text) -> str:
-    """Names a row by its text alone, so the name survives sorting and a larger pool.
-
-    Version 1 of the recipe, which saved labels rely on and which must not change:
-    put each part in NFC, trim it and replace each run of white space by one space;
-    join the parts with a line feed; take the 10-byte BLAKE2b digest of the UTF-8.
-    The leading "r" stops spreadsheets from reading the digits as a number.
-    """
-    return "r" + digest(text).hex()
-
-
-def digest(text: Text) -> bytes:
-    """Gives the bytes that `row_id` spells."""
-    parts = (text,) if isinstance(text, str) else text
-    # No part holds a line feed once its white space is collapsed.
-    joined = "\n".join(
-        [" ".join(unicodedata.normalize("NFC", part).split()) for part in parts]
-    )
-    encoded = encodable(joined).encode()
-    return hashlib.blake2b(encoded, digest_size=DIGEST_BYTES).digest()

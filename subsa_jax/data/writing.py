@@ -11,7 +11,7 @@ from typing import Any
 
 from subsa_jax.data import locations
 from subsa_jax.data.formats import cells, files
-from subsa_jax.data.formats.base import Record
+from subsa_jax.data.formats.base import Form, Record
 from subsa_jax.data.formats.columns import fold
 from subsa_jax.runtime import outputs
 from subsa_jax.runtime.errors import InputError
@@ -35,12 +35,15 @@ class Reread(Iterable[Record]):
         return self._records()
 
 
-def write_table(path: Path | None, records: Sequence[Record] | Reread) -> None:
+def write_table(
+    path: Path | None, records: Sequence[Record] | Reread, form: Form | None = None
+) -> None:
     """Writes records, whole or not at all, in a few passes over them.
 
     Args:
         path: The file, or None for CSV on standard output.
         records: The rows. The columns are their keys, in the order first seen.
+        form: Lays out a workbook for labelling. Other formats ignore it.
 
     Raises:
         InputError: If the file cannot be written or its format cannot hold a cell.
@@ -59,7 +62,7 @@ def write_table(path: Path | None, records: Sequence[Record] | Reread) -> None:
         elif kind == "xlsx":
             from subsa_jax.data.formats.workbook import write_workbook
 
-            write_workbook(file, names, plain, path)
+            write_workbook(file, names, plain, path, form)
         elif files.is_gzipped(path):
             # With no name or time stamp, the same rows give the same bytes.
             with gzip.GzipFile("", "wb", fileobj=file, mtime=0) as packed:

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from subsa_jax.data.annotation.options import HandoutOptions
 from subsa_jax.data.formats.base import TableOptions
 from subsa_jax.models.hub import DEFAULT_ENCODER
 from subsa_jax.runtime.checks import check_count, choice
@@ -59,6 +60,7 @@ class SelectConfig:
     output: str = ""
     cache_dir: str = dataclasses.field(default_factory=default_cache_dir)
     selection: SelectOptions = SelectOptions()
+    handout: HandoutOptions = HandoutOptions()
     table: TableOptions = TableOptions()
     encoder: EncodeOptions = EncodeOptions()
     hosts: HostOptions = HostOptions()
@@ -73,6 +75,10 @@ class SelectConfig:
                 "--model, --dtype and --shard_rows say how to embed, but --embeddings "
                 "gives the vectors. Leave out one or the other."
             )
+        self.handout.check(
+            self.output,
+            self.table.text_columns if self.input or not self.embeddings else (),
+        )
         self.hosts.check_output(self.output)
 
 

@@ -1,22 +1,27 @@
 """Writes a command's table, and beside it a record of the run."""
 
+import contextlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from subsa_jax.data import locations, writing
+from subsa_jax.data.formats.base import Form
 from subsa_jax.data.tables import Record
 from subsa_jax.runtime.provenance import provenance
 
 RUN_FORMAT, RUN_VERSION = "subsa-run", 1
 
 
-def check_results(output: str, inputs: Iterable[str]) -> None:
+def check_results(
+    output: str, inputs: Iterable[str], beside: Iterable[str] = ()
+) -> None:
     """Refuses, before any long work, results that could not be written."""
     if output:
         inputs = list(filter(None, inputs))
         writing.check_table_output(output, inputs=inputs)
-        locations.check_output(_run_record(output), inputs=inputs)
+        for name in (_run_record(output), *beside):
+            locations.check_output(name, inputs=inputs)
 
 
 def write_results(
@@ -24,17 +29,31 @@ def write_results(
     records: Sequence[Record] | writing.Reread,
     config: Any,
     facts: dict[str, Any],
+    *,
+    form: Form | None = None,
+    beside: Mapping[str, str] | None = None,
 ) -> None:
-    """Writes both files; or, with no output named, only CSV to standard output."""
+    """Writes the files; or, with no output named, only CSV to standard output.
+
+    Args:
+        output: The table's name.
+        records: Its rows.
+        config: The flags, for the record of the run.
+        facts: What else that record holds.
+        form: Lays out a workbook for labelling.
+        beside: The name and text of any further files.
+    """
     if not output:
         writing.write_table(None, records)
         return
     run = {"format": RUN_FORMAT, "version": RUN_VERSION, **provenance(config), **facts}
-    # The record lands only if the table has.
-    with locations.writing(_run_record(output)) as file:
-        file.write(json.dumps(run, indent=2).encode() + b"\n")
+    others = {_run_record(output): json.dumps(run, indent=2) + "\n", **(beside or {})}
+    # The others land only if the table has.
+    with contextlib.ExitStack() as stack:
+        for name, text in others.items():
+            stack.enter_context(locations.writing(name)).write(text.encode())
         with locations.staged(output) as path:
-            writing.write_table(path, records)
+            writing.write_table(path, records, form)
 
 
 def _run_record(output: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from subsa_jax.data import locations, writing
+from subsa_jax.data.annotation.handout import Handout, hand_out
 from subsa_jax.data.census import Census
 from subsa_jax.data.earlier_picks import read_earlier_picks, vector_id
 from subsa_jax.data.embedding_files import EmbeddingFiles
@@ -71,15 +72,19 @@ class _Run:
             rows = np.concatenate([chosen, picks.indices])
             coverage = compare_with_random(pool, rows, seed=config.selection.seed)
         with self.watch.stage("write"):
-            records = self._records(pool, picks)
+            columns = self.share.text_columns if self.share else ()
+            handout = hand_out(
+                self._records(pool, picks), columns, config.handout, config.output
+            )
             figures = {"num_earlier": len(chosen), "coverage": coverage._asdict()}
-            hosts.on_first(lambda: self._write(records, figures))
+            hosts.on_first(lambda: self._write(handout, figures))
         more = f", after {len(chosen):,} earlier ones," if len(chosen) else ""
         return "\n".join(
             [
                 *self.lines,
                 f"Picked {self.budget:,} rows{more} with {config.selection.method} on "
                 f"{devices.describe()}{f': {config.output}' if config.output else '.'}",
+                *handout.lines,
                 summary.timings(self.watch),
                 *summary.coverage_lines(coverage, config.selection.method),
             ]
@@ -100,7 +105,8 @@ class _Run:
         )
         inputs += self.share.files if self.share else ()
         inputs += [*stored.files, stored.manifest_name] if stored else []
-        hosts.on_first(lambda: results.check_results(config.output, inputs))
+        beside = config.handout.files_beside(config.output)
+        hosts.on_first(lambda: results.check_results(config.output, inputs, beside))
 
         if not self.share:
             return stored, rounds.match(earlier, None, hosts)
@@ -211,7 +217,7 @@ class _Run:
         ranks = range(1, len(rows) + 1)
         ours = {"row": rows, "row_id": ids, "rank": ranks, "gain": picks.gains.tolist()}
         extended, renames = writing.add_columns(records, ours)
-        self.lines += summary.column_lines(renames, self.config.output, records)
+        self.lines += summary.rename_lines(renames)
         return extended
 
     def _fetch(self, rows: np.ndarray) -> dict[int, tuple[Record, str]]:
@@ -228,7 +234,7 @@ class _Run:
             raise shards.changed_while_read(self.source)
         return found
 
-    def _write(self, records: list[Record], figures: dict[str, Any]) -> None:
+    def _write(self, handout: Handout, figures: dict[str, Any]) -> None:
         census, manifest = self.census, self.manifest
         counts = "num_rows", "num_blank", "num_repeated", "fingerprint"
         facts = {
@@ -238,7 +244,14 @@ class _Run:
             "devices": devices.describe(),
             "seconds": self.watch.seconds,
         }
-        results.write_results(self.config.output, records, self.config, facts | figures)
+        results.write_results(
+            self.config.output,
+            handout.records,
+            self.config,
+            facts | figures,
+            form=handout.form,
+            beside=handout.beside,
+        )
 
 
 def _make_cache(folder: str) -> None:

@@ -1,6 +1,5 @@
 """The few lines that end a run."""
 
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,14 +7,13 @@ from typing import TYPE_CHECKING
 from subsa_jax.data.census import Census
 from subsa_jax.data.formats.columns import listing
 from subsa_jax.data.formats.files import format_of
+from subsa_jax.data.formulas import is_formula
 from subsa_jax.data.tables import Record
 from subsa_jax.runtime.progress import Stopwatch
 from subsa_jax.tasks.metrics import Accuracy
 
 if TYPE_CHECKING:
     from subsa_jax.selection.coverage import Coverage
-
-_FORMULA = re.compile(r"\s*(=|@|[+-](?![\d.,]*$))")
 
 
 def rows_read(census: Census, name: str) -> str:
@@ -70,15 +68,20 @@ def word_lines(words: Sequence[str]) -> list[str]:
     ]
 
 
+def rename_lines(renames: dict[str, str]) -> list[str]:
+    """Names our columns that made way for the user's."""
+    return [
+        f"The table has its own {a!r}, so ours is {b!r}." for a, b in renames.items()
+    ]
+
+
 def column_lines(
     renames: dict[str, str], output: str, records: Iterable[Record]
 ) -> list[str]:
     """Names our columns that made way, and cells that a spreadsheet would run."""
-    lines = [
-        f"The table has its own {a!r}, so ours is {b!r}." for a, b in renames.items()
-    ]
+    lines = rename_lines(renames)
     cells = (cell for record in records for cell in record.values())
-    count = sum(isinstance(cell, str) and bool(_FORMULA.match(cell)) for cell in cells)
+    count = sum(map(is_formula, cells))
     if count and (not output or format_of(Path(output)) in ("csv", "tsv")):
         lines.append(
             f"A spreadsheet may read {count:,} of the output's cells as formulas. To "

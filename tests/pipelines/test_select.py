@@ -17,7 +17,7 @@ def test_texts_give_the_librarys_picks_with_their_columns(select, messages):
     summary = select("--input=t.csv --budget=6 --output=p.csv")
     expected = subsa_jax.select(subsa_jax.embed(messages), 6)
     picks = load("p.csv")
-    assert list(picks[0]) == ["id", "text", "row", "row_id", "rank", "gain"]
+    assert list(picks[0]) == ["id", "text", "row", "row_id", "rank", "gain", "label"]
     for rank, (pick, row) in enumerate(zip(picks, expected.indices, strict=True), 1):
         cells = f"{row:03d}", messages[row], str(row), row_id(messages[row]), str(rank)
         assert tuple(pick.values())[:5] == cells
@@ -53,9 +53,9 @@ def test_a_users_column_is_never_overwritten(select, messages, vectors):
     save("t.csv", messages, Rank=["mine"] * 42, row_id=["=1+1"] * 42)
     summary = select("--input=t.csv --embeddings=v.npy --budget=2 --output=p.csv")
     assert column("p.csv", "Rank") == ["mine", "mine"]
-    assert column("p.csv", "row_id") == ["=1+1", "=1+1"]
+    assert column("p.csv", "row_id") == ["'=1+1", "'=1+1"]
     assert column("p.csv", "subsa_rank") == ["1", "2"]
-    assert "may read 2 of the output's cells as formulas" in summary
+    assert "its own 'rank', so ours is 'subsa_rank'" in summary
 
 
 def test_crowded_picks_are_told_about_cover(select):

@@ -40,6 +40,20 @@ class TableOptions:
         return self.text_columns if is_named else others or self.text_columns
 
 
+class Form(NamedTuple):
+    """What makes a workbook pleasant to fill in.
+
+    Attributes:
+        text_columns: These are wide, and wrap.
+        label_column: This stands next to them.
+        classes: Its drop-down, if any.
+    """
+
+    text_columns: tuple[str, ...]
+    label_column: str
+    classes: tuple[str, ...] = ()
+
+
 class Reader(NamedTuple):
     """One opened file or data set. It holds no file handle between passes."""
 

@@ -14,8 +14,8 @@ from typing import Any, BinaryIO
 import openpyxl
 from openpyxl.cell import WriteOnlyCell
 
-from subsa_jax.data.formats import columns, header
-from subsa_jax.data.formats.base import Reader, Record, TableOptions
+from subsa_jax.data.formats import columns, header, workbook_form
+from subsa_jax.data.formats.base import Form, Reader, Record, TableOptions
 from subsa_jax.data.formats.cells import as_text
 from subsa_jax.runtime.errors import InputError, first_line
 
@@ -151,12 +151,17 @@ def _unescaped(cell: Any) -> Any:
 
 
 def write_workbook(
-    file: BinaryIO, names: Sequence[str], records: Iterable[Record], path: Path
+    file: BinaryIO,
+    names: Sequence[str],
+    records: Iterable[Record],
+    path: Path,
+    form: Form | None = None,
 ) -> None:
     """Writes one sheet, in two passes.
 
     What Excel would round or evaluate is stored as text.
     """
+    names = workbook_form.ordered(names, form) if form else names
 
     def rows() -> Iterator[list[Any]]:
         own = (map(record.get, names) for record in records)
@@ -171,8 +176,15 @@ def write_workbook(
         )
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet("Sheet1")
-    for row in rows():
-        sheet.append([_typed(sheet, value) for value in row])
+    typed: Iterable[list[Any]] = ([_typed(sheet, v) for v in row] for row in rows())
+    if form:
+        typed = workbook_form.laid_out(sheet, names, typed, form)
+    for row in typed:
+        sheet.append(row)
+    if form and form.classes:
+        listed = workbook_form.class_sheet(book)
+        for name in form.classes:
+            listed.append([_typed(listed, _stored(name, form.label_column, path))])
     book.save(file)
 
 

@@ -1,0 +1,1 @@
+"""Files that go out to annotators, and those that come back."""

@@ -1,0 +1,124 @@
+"""Turns picked records into what an annotator opens."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from subsa_jax.data import formulas, writing
+from subsa_jax.data.annotation import doccano, label_studio
+from subsa_jax.data.annotation.options import HandoutOptions
+from subsa_jax.data.formats import columns, files
+from subsa_jax.data.formats.base import Form, Record
+from subsa_jax.data.labelled import label_key
+
+
+class Handout(NamedTuple):
+    """What to write, and what to tell the user about it.
+
+    Attributes:
+        records: The rows of the output.
+        lines: For the summary.
+        form: The layout, should the output be a workbook.
+        beside: The name and text of any file that goes with the output.
+    """
+
+    records: list[Record]
+    lines: list[str]
+    form: Form | None = None
+    beside: dict[str, str] | None = None
+
+
+def hand_out(
+    records: list[Record],
+    text_columns: tuple[str, ...],
+    options: HandoutOptions,
+    output: str,
+) -> Handout:
+    """Makes a sheet to fill in, or a tool's tasks; other outputs stay as they are.
+
+    Args:
+        records: The picks, with their `row_id`. All their columns are carried.
+        text_columns: As the records spell them; none if there are only vectors.
+        options: The classes, the label column and the tool.
+        output: The output's name; empty for CSV on standard output.
+    """
+    kind = files.format_of(Path(output)) if output else "csv"
+    if not text_columns:
+        return Handout(records, [])
+    if options.export:
+        return _tasks(records, text_columns, options, output)
+    lines = []
+    if options.classes and kind != "xlsx":
+        lines.append(
+            "Only an .xlsx output or --export offers --classes to choose from."
+        )
+    if kind not in ("csv", "tsv", "xlsx"):
+        return Handout(records, lines)
+
+    label = _own_column(records, options.label_column) or options.label_column
+    records = [record | {label: record.get(label)} for record in records]
+    if num_filled := sum(bool(label_key(record[label])) for record in records):
+        lines.append(
+            f"The table's own {label!r} is the column to fill in. {num_filled:,} of "
+            f"the {len(records):,} picks already have a label, which counts unless you "
+            "change it; for an empty column, give a new name as --label_column."
+        )
+    else:
+        lines.append(f"Fill in the column {label!r}.")
+    if kind != "xlsx":
+        safe = [formulas.guarded(record, text_columns) for record in records]
+        if count := sum(
+            a[n] is not b[n] for a, b in zip(safe, records, strict=True) for n in a
+        ):
+            lines.append(
+                f"{count:,} cells that a spreadsheet would take for formulas start "
+                "with an added apostrophe, which our commands take off again."
+            )
+        records = safe
+    return Handout(records, lines, Form(text_columns, label, options.classes))
+
+
+def _tasks(
+    records: list[Record],
+    text_columns: tuple[str, ...],
+    options: HandoutOptions,
+    output: str,
+) -> Handout:
+    lines = []
+    if label := _own_column(records, options.label_column):
+        # The answers come back under this name, so the old labels need another.
+        kept = f"previous_{label}"
+        kept = writing.new_names([kept], _names(records)).get(kept, kept)
+        if any(label_key(record.get(label)) for record in records):
+            lines.append(
+                f"The table's own {label!r} travels as {kept!r}, not as votes."
+            )
+            records = [record | {kept: record.get(label)} for record in records]
+        records = [{k: v for k, v in r.items() if k != label} for r in records]
+    names = options.files_beside(output)
+    if options.export == "label_studio":
+        tasks = [label_studio.task(record, text_columns) for record in records]
+        classes = label_studio.configuration(text_columns, options.classes)
+        lines.append(
+            f"In a new Label Studio project, paste {names[0]} as the labelling "
+            f"interface's code, then import {output}."
+        )
+    else:
+        tasks = [doccano.example(record, text_columns) for record in records]
+        classes = doccano.label_list(options.classes)
+        lines.append(
+            f"In a doccano text classification project, import {output} as JSONL"
+            + (f", and {names[0]} as its labels." if names else ".")
+        )
+    lines.append("Give what it exports to `subsa labels`.")
+    return Handout(tasks, lines, beside=dict.fromkeys(names, classes))
+
+
+def _own_column(records: Sequence[Record], name: str) -> str | None:
+    """Spells a column as the table does, if it has one."""
+    alike = [own for own in _names(records) if columns.has_all([own], [name])]
+    return name if name in alike else next(iter(alike), None)
+
+
+def _names(records: Sequence[Record]) -> list[str]:
+    return list(dict.fromkeys(name for record in records for name in record))
