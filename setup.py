@@ -13,6 +13,7 @@ setup(
         "subsa_jax": ["py.typed"],
         "hardpt_jax": ["py.typed"],
         "subsa_jax.data": ["*.csv"],
+        "subsa_jax.reports": ["*.css", "*.js"],
         "subsa_commands.configs": ["*.flags", "hardpt/*.flags", "tasks/*.toml"],
     },
 )

@@ -1,0 +1,127 @@
+"""What the audit's and the predictions' pages say."""
+
+import collections
+import re
+
+import numpy as np
+import pytest
+from sklearn import metrics
+
+from subsa_jax.reports import audit_page as auditing
+from subsa_jax.reports import confusion, markup
+from subsa_jax.reports.audit_page import audit_page, nearest_rows
+from subsa_jax.reports.predictions_page import predictions_page
+
+
+def words(page):
+    return " ".join(re.sub(r"<[^>]*>", " ", page.partition("<main>")[2]).split())
+
+
+def audited(groups, suspicions):
+    size = len(groups)
+    page = audit_page(
+        texts=[f"text{row}" for row in range(size)],
+        labels=[row % 2 for row in range(size)],
+        groups=groups,
+        suspicions=np.array(suspicions),
+        suggestions=[1] * size,
+        numbers=range(10, 10 + size),
+        vectors=np.stack([np.ones(size), np.arange(size)], axis=1),
+        source="picks.csv",
+    )
+    return words(page)
+
+
+def predicted(classes, pairs, predictions, confidences=None):
+    return predictions_page(
+        classes=classes,
+        pairs=pairs,
+        scored="These rows were scored.",
+        predictions=np.array(predictions, np.int16),
+        confidences=confidences,
+        source="messages.csv",
+    )
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 17, 50])
+def test_neighbours_by_brute_force(monkeypatch, size):
+    monkeypatch.setattr(auditing, "_ROWS_AT_ONCE", 8)
+    vectors, rows = (
+        np.random.default_rng(0).normal(size=(size, 5)),
+        np.arange(size)[::-2],
+    )
+    distances = metrics.pairwise.cosine_distances(vectors)[rows]
+    assert nearest_rows(vectors, rows).tolist() == distances.argsort()[:, 1:4].tolist()
+
+
+def test_suspects_come_worst_first_beside_their_neighbours():
+    said = audited(["misleading", "hard", "easy"], [0.4, 0.6, 0.9])
+    assert re.findall(r"Row (\d+) \w+ suspicion", said) == ["11", "10"]
+    assert "text0 Labelled 0 Suggested 1 Most similar rows text1 1 Row 11" in said
+    assert "text1 Labelled 1 Most similar rows text2 0 Row 12" in said
+
+
+def test_an_audit_says_what_it_leaves_out_or_that_all_is_well():
+    said = audited(["hard"] * 1500, np.linspace(0, 1, 1500))
+    assert said.count("Most similar rows") == 300
+    assert "the 1,200 rows left out" in said
+    assert "No label looks wrong." in audited(["easy"] * 2, [0.1, 0.1])
+
+
+def test_scores_and_matrix_against_scikit_learn():
+    # 4 is never predicted, 5 never true and 6 neither; 9 stands for a stranger.
+    rng = np.random.default_rng(0)
+    truths = rng.choice([0, 1, 2, 3, 4, 9], 500)
+    guesses = rng.choice([-1, 0, 1, 2, 3, 5], 500)
+    named = ["spam" if truth == 9 else truth for truth in truths]
+    pairs = collections.Counter(zip(named, guesses, strict=True))
+    wanted = metrics.precision_recall_fscore_support(
+        truths, guesses, labels=range(7), zero_division=np.nan
+    )
+    np.testing.assert_allclose(confusion.class_scores(pairs, 7), wanted)
+    folded = [
+        np.select([each == 1, each == 3, np.isin(each, [9, -1])], [0, 1, 3], 2)
+        for each in (truths, guesses)
+    ]
+    matrix = confusion.folded_matrix(pairs, [1, 3])
+    assert matrix.tolist() == metrics.confusion_matrix(*folded).tolist()
+
+
+def test_a_hand_worked_page():
+    pairs = {(0, 0): 6, (0, 1): 2, (1, 1): 1, ("spam", 0): 1}
+    said = words(predicted(["bug", "bill"], pairs, [0] * 7 + [1] * 3 + [-1]))
+    assert "10 rows predicted, of 11" in said
+    assert "70.0% right, of 10 labelled rows (95% interval 39.7% to 89.2%)" in said
+    assert "bill 33.3% 100.0% 50.0% 1 bug 85.7% 75.0% 80.0% 8" in said
+    assert "bug bill bug 6 2 bill 1 Not a class 1" in said
+    assert "bug 7 70.0% bill 3 30.0%" in said
+    assert "How sure" not in said
+
+
+def test_without_labels_there_are_still_shares_and_confidences():
+    confidences = np.array([0, 0.52, 0.53, 1, np.nan])
+    page = predicted([False, True], {}, [-1, 1, 1, 0, 1], confidences)
+    assert re.findall(r'of (\d+)% to \d+%" data-text="(\d)', page) == [
+        ("95", "1"),
+        ("50", "2"),
+    ]
+    assert "true 3 75.0% false 1 25.0%" in words(page)
+    assert "Confusion" not in page
+    assert "0 rows predicted, of 1" in words(predicted(["a"], {}, [-1], np.zeros(1)))
+
+
+def test_many_classes_keep_both_sides_of_the_commonest_mistake():
+    pairs = {(place, place): 50 for place in range(3000)} | {(2900, 1700): 9}
+    pairs |= {(f"stranger {place}", place): 1 for place in range(3000)}
+    page = predicted([f"{'long ' * 99}{n}" for n in range(3000)], pairs, range(3000))
+    matrix = page[page.index('class="matrix"') :].partition("</table>")[0]
+    assert matrix.count("<tr>") == 1 + 20 + 2
+    assert matrix.count("2900</bdi>") == matrix.count("1700</bdi>") == 2
+    assert "Left out: 2,000 classes." in page
+    assert len(page.encode()) < 600_000
+
+
+def test_excerpts():
+    assert markup.excerpt(" a\r\n\x00b\ud83d ") == "a b\ufffd"
+    assert markup.excerpt("a" + " " * 5000 + "b") == "a …"
+    assert markup.excerpt(("x" * 999, "second"), 20) == "xxxxxx… | second"
