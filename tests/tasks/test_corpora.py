@@ -247,6 +247,14 @@ def test_a_missing_file_is_named(tmp_path, task, missing, message):
         read(tmp_path, task, {n: t for n, t in FILES[task].items() if missing not in n})
 
 
+@pytest.mark.parametrize(
+    ("task", "lost"), [("semeval", SEMEVAL), ("i2b2", REPORT["con"])]
+)
+def test_an_emptied_file_is_named(tmp_path, task, lost):
+    with pytest.raises(InputError, match=r"(TXT|con) is empty"):
+        read(tmp_path, task, {n: t.replace(lost, "") for n, t in FILES[task].items()})
+
+
 def test_two_copies_of_a_split_are_refused(tmp_path):
     with pytest.raises(InputError, match="Keep only one"):
         read(tmp_path, "tacred", TACRED | {"old/train.json": tacred()})

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from subsa_jax.data.formats.files import read_lines
+from subsa_jax.data.formats.files import empty_file, read_lines
 from subsa_jax.runtime.errors import InputError
 from subsa_jax.tasks.corpora.download import Download, Relation, only, relation_of
 
@@ -87,6 +87,8 @@ def _report(text: Path, concepts: Path, relations: Path) -> Iterator[Relation]:
         (concept(where, fields), concept(where, fields[6:]), fields[5]): where
         for where, fields in _entries(relations)
     }
+    if listed and not is_problem:  # Or the pairs of class None would go missing.
+        raise empty_file(concepts)
     for (head, tail, label), where in listed.items():
         yield relation(where, head, tail, label)
     related = {frozenset((head, tail)) for head, tail, _ in listed}

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from subsa_jax.data.formats.files import read_lines
+from subsa_jax.data.formats.files import empty_file, read_lines
 from subsa_jax.runtime.errors import InputError
 from subsa_jax.tasks.corpora.download import Download, Relation
 
@@ -21,6 +21,7 @@ def read(download: Download, split: str) -> Iterator[Relation]:
         for number, line in enumerate(map(str.strip, read_lines(path, "utf-8")), 1)
         if line and not line.lower().startswith("comment")
     )
+    where = ""
     for where, line in lines:
         if not (sentence := _SENTENCE.fullmatch(line)):
             raise InputError(
@@ -40,3 +41,5 @@ def read(download: Download, split: str) -> Iterator[Relation]:
                 "file is TEST_FILE_FULL.TXT."
             )
         yield Relation(label_at, sentence[1], label)
+    if not where:
+        raise empty_file(path)
