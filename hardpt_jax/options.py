@@ -142,6 +142,11 @@ class TranslationOptions:
                 "Give one language as --pivot, and one or two models as --translator."
             )
 
+    def check_server(self, base_url: str) -> None:
+        """Refuses a server with no one model to ask it for."""
+        if base_url and len(self.translator) != 1:
+            raise InputError("Give the server's name for its model as --translator.")
+
 
 def _settle(options: object, name: str, choices: Iterable[str]) -> None:
     value = choice(f"--{name}", getattr(options, name), choices)

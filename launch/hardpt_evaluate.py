@@ -1,4 +1,4 @@
-"""Compares HardPT with prompt tuning on few-shot draws. A stopped run resumes.
+"""Reruns the HardPT paper's experiments on few-shot draws. A stopped run resumes.
 
 hardpt evaluate --preset=quick --task=sst2
 """

@@ -9,15 +9,9 @@
 # The workers need Python 3.11 or later as $PYTHON. Give at least one input file a
 # worker. If the slice is pre-empted, run this again: embedding resumes.
 set -euo pipefail
+source "$(dirname "$0")/tpu_workers.sh"
 
-on_every_worker() {
-  gcloud compute tpus tpu-vm ssh "${TPU:?}" --zone="${ZONE:?}" --worker=all \
-    --command="$(printf '%q ' "$@")"
-}
-
-on_every_worker "${PYTHON:-python3.11}" -m venv subsa-env
-on_every_worker subsa-env/bin/pip install "subsa-jax[tpu] @ ${PACKAGE:?}" gcsfs
-
+install_on_workers tpu gcsfs
 on_every_worker subsa-env/bin/subsa embed --cluster=tpu \
   --input="${INPUT:?}" --output="${WORK:?}/vectors" --dtype=float16
 on_every_worker subsa-env/bin/subsa select --cluster=tpu \

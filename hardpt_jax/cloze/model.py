@@ -155,9 +155,14 @@ class Backbone:
 def word_logits(
     config: EncoderConfig, head: Any, hidden: Float[Array, "*n dim"]
 ) -> Float[Array, "*n words"]:
-    """Gives every label word's logit at masks with these hidden states."""
-    transformed: Any = Transform(config).apply({"params": head["transform"]}, hidden)
-    return jnp.einsum("...d,wd->...w", transformed, head["words"]) + head["bias"]
+    """Gives every label word's logit at masks with these hidden states.
+
+    A baseline's head may have no transform, or no bias.
+    """
+    read: Any = hidden
+    if "transform" in head:
+        read = Transform(config).apply({"params": head["transform"]}, hidden)
+    return jnp.einsum("...d,wd->...w", read, head["words"]) + head.get("bias", 0)
 
 
 class Narrowed:
@@ -177,8 +182,8 @@ class Narrowed:
         self._ids = np.unique(np.concatenate([each.ids for each in encoded]))
         size = -(-len(self._ids) // _VOCAB_STEP) * _VOCAB_STEP
         table = np.zeros((size, config.dim), np.float32)
-        table[: len(self._ids)] = _embeddings(cloze.params)[self._ids]
-        self.params = _with_embeddings(cloze.params, table)
+        table[: len(self._ids)] = embeddings_of(cloze.params)[self._ids]
+        self.params = with_embeddings(cloze.params, table)
         self.shape = Shape(
             dataclasses.replace(config, vocab_size=size), cloze.shape.words
         )
@@ -189,15 +194,17 @@ class Narrowed:
 
     def widened(self, params: Any) -> Cloze:
         """Gives the whole classifier, with these parameters in place of its own."""
-        table = _embeddings(self._cloze.params).copy()
-        table[self._ids] = _embeddings(params)[: len(self._ids)]
-        whole = _with_embeddings(jax.tree.map(np.asarray, params), table)
+        table = embeddings_of(self._cloze.params).copy()
+        table[self._ids] = embeddings_of(params)[: len(self._ids)]
+        whole = with_embeddings(jax.tree.map(np.asarray, params), table)
         return self._cloze._replace(params=whole)
 
 
-def _embeddings(params: Any) -> np.ndarray:
+def embeddings_of(params: Any) -> np.ndarray:
+    """Gives a classifier's table of input embeddings."""
     return np.asarray(params["encoder"]["words"]["embedding"])
 
 
-def _with_embeddings(params: Any, table: np.ndarray) -> Any:
+def with_embeddings(params: Any, table: np.ndarray) -> Any:
+    """Gives a classifier's parameters with another such table."""
     return params | {"encoder": params["encoder"] | {"words": {"embedding": table}}}

@@ -67,13 +67,10 @@ def lay_out(
     for row, indices in enumerate(rows):
         start = 0
         for segment, index in enumerate(indices):
-            ids, masks, _ = encoded[index]
+            ids, masks, _, types = encoded[index]
             own = fields[:, row, start : start + len(ids)]
-            own[0], own[2], own[3] = (
-                ids,
-                first_position + np.arange(len(ids)),
-                segment + 1,
-            )
+            own[0], own[1], own[3] = ids, types, segment + 1
+            own[2] = first_position + np.arange(len(ids))
             slots = slice(segment * len(masks), (segment + 1) * len(masks))
             wanted[row, slots] = start + masks
             owners[row, slots] = index * len(masks) + np.arange(len(masks))
@@ -127,6 +124,18 @@ def read(
     own_logits = shape.own_logits(logits.reshape(-1, num_masks, logits.shape[1]))
     vectors = hidden.reshape(-1, num_masks, config.dim).mean(axis=1)
     return Reading(vectors, own_logits, shape.class_scores(own_logits))
+
+
+def mean_reading(
+    shape: Shape,
+    params: Any,
+    ways: Sequence[Sequence[Encoded]],
+    hosts: Hosts | None = None,
+) -> Reading:
+    """Does `read` on the same examples encoded in several ways, and averages."""
+    whole = read(shape, params, [each for way in ways for each in way], hosts)
+    stacks = (a.reshape(len(ways), len(ways[0]), a.shape[1]) for a in whole)
+    return Reading(*(stack.mean(axis=0) for stack in stacks))
 
 
 @functools.cache

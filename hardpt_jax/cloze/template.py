@@ -25,11 +25,13 @@ class Encoded(NamedTuple):
         ids: Its tokens.
         masks: The places of the template's masks.
         is_cut: Whether some of the example was left out.
+        types: Each token's type, or the one that all have.
     """
 
     ids: Int[np.ndarray, " seq"]
     masks: Int[np.ndarray, " masks"]
     is_cut: bool = False
+    types: Int[np.ndarray, " seq"] | int = 0
 
 
 class Template:
@@ -152,6 +154,11 @@ class Template:
         dropped = np.sort([place for _, place in ranked[-excess:]]).astype(int)
         moved = masks - dropped.searchsorted(masks)
         return Encoded(np.delete(tokens, dropped), moved, is_cut=True)
+
+
+def count_masks(pattern: str) -> int:
+    """Counts the masks that a pattern has."""
+    return len(_MASK.findall(pattern))
 
 
 def _mask_id(tokenizer: Tokenizer) -> int:

@@ -1,20 +1,21 @@
 """The flags of the experiments. Imports no JAX, so that help comes at once."""
 
 import dataclasses
-from typing import Any
+import math
 
-from hardpt_jax.options import AgentOptions, ClozeOptions, TuningOptions
+from hardpt_jax.experiments.methods import METHODS, SELF_CONTAINED
+from hardpt_jax.options import (
+    AgentOptions,
+    ClozeOptions,
+    TranslationOptions,
+    TuningOptions,
+)
+from subsa_jax.prompting.endpoint_options import EndpointOptions
 from subsa_jax.runtime.checks import check_count, choice, listed
 from subsa_jax.runtime.cluster import HostOptions, default_cache_dir
 from subsa_jax.runtime.errors import InputError
 from subsa_jax.runtime.flags import without
 
-# What each method changes in the tuning options.
-METHODS: dict[str, dict[str, Any]] = {
-    "prompt_tuning": {"method": "prompt_tuning"},
-    "hardpt": {},
-    "hardpt_no_contrast": {"contrastive": "off"},
-}
 SUITES = "audit", "step", "train", "rewards"
 
 
@@ -24,16 +25,29 @@ class EvaluateConfig:
 
     Attributes:
         task: Shipped tasks' names, or task files of your own.
-        methods: Any of prompt_tuning, hardpt and hardpt_no_contrast, or all.
+        methods: Any of hardpt; the baselines fine_tuning, focal, prompt_tuning, ptr,
+            scl, lm_bff, demo_tuning and probe; prompt_tuning_plus and probe_plus,
+            which also learn the validation rows; the ablations hardpt_no_contrast,
+            random_groups and loss_ranking; or all of those. Also hardpt_french and
+            hardpt_vietnamese, which translate.
         shots: The training rows in each class, and as many validation rows.
         seeds: Each draws its own rows, which all methods share.
         wrong_labels: The share of training labels that are changed to another class.
+        clean_too: Also run with no wrong labels, and report what they cost.
+        learning_rates: Try each, and keep the best on the validation rows.
+        batch_sizes: Likewise, with each of those rates.
+        published_settings: Give PTR and Demo-Tuning their own papers' rates, batch
+            and steps, whatever the flags are.
+        whole_corpus: Train the first stage on the rest of the training split, as the
+            paper does. Such a run is no longer few-shot.
+        corpus_rows: The most of those rows; by default, all.
+        stage1_model: The first stage's model, if not --model.
         test_rows: The most rows that are scored; by default, all.
         spare_rows: Score unused training rows and not the test split, as for tuning.
         data_dir: A folder with a folder for each task. Without it, the Hub.
         output_dir: Where results and tables go, and whence a run resumes.
-        cache_dir: Where compiled programs are kept; empty to keep none.
-            [~/.cache/subsa]
+        cache_dir: Where translations and compiled programs are kept; empty to keep
+            none. [~/.cache/subsa]
     """
 
     task: tuple[str, ...] = ()
@@ -41,6 +55,13 @@ class EvaluateConfig:
     shots: tuple[int, ...] = (16,)
     seeds: tuple[int, ...] = (13, 21, 42, 87, 100)
     wrong_labels: float = 0.0
+    clean_too: bool = False
+    learning_rates: tuple[float, ...] = ()
+    batch_sizes: tuple[int, ...] = ()
+    published_settings: bool = False
+    whole_corpus: bool = False
+    corpus_rows: int | None = None
+    stage1_model: str = ""
     test_rows: int | None = None
     spare_rows: bool = False
     data_dir: str = ""
@@ -53,10 +74,14 @@ class EvaluateConfig:
     agent: AgentOptions = dataclasses.field(
         default=AgentOptions(), metadata=without("seed")
     )
+    translation: TranslationOptions = dataclasses.field(
+        default=TranslationOptions(), metadata=without("paraphrase_column")
+    )
+    endpoint: EndpointOptions = EndpointOptions()
     hosts: HostOptions = HostOptions()
 
     def __post_init__(self) -> None:
-        methods = listed("methods", self.methods, list(METHODS), "hardpt")
+        methods = listed("methods", self.methods, SELF_CONTAINED, "hardpt")
         settled = {
             "task": listed("task", self.task, (), "sst2"),
             "methods": tuple(
@@ -69,14 +94,32 @@ class EvaluateConfig:
             object.__setattr__(self, name, value)
         check_count("--shots", min(self.shots), least=1)
         check_count("--seeds", min(self.seeds), least=0)
-        if self.test_rows is not None:
-            check_count("--test_rows", self.test_rows, least=1)
+        check_count("--batch_sizes", min(self.batch_sizes, default=1), least=1)
+        for name in ("test_rows", "corpus_rows"):
+            if getattr(self, name) is not None:
+                check_count(f"--{name}", getattr(self, name), least=1)
+        if not all(0 < rate < math.inf for rate in self.learning_rates):
+            raise InputError("--learning_rates takes numbers above 0, as in 1e-5,2e-5.")
         if not 0 <= self.wrong_labels < 0.5:
             raise InputError(
                 "--wrong_labels is a share from 0 to under 0.5, as in 0.25."
             )
-        if self.tuning.triplets == "back_translation":
-            raise InputError("Only `hardpt train` has --triplets=back_translation.")
+        if self.clean_too and not self.wrong_labels:
+            raise InputError("--clean_too needs a share such as --wrong_labels=0.1.")
+        if self.corpus_rows and not self.whole_corpus:
+            raise InputError("--corpus_rows is for --whole_corpus. Add that.")
+        if self.whole_corpus and self.spare_rows and not self.test_rows:
+            raise InputError(
+                "--spare_rows would score all the rows that --whole_corpus trains on. "
+                "Give --test_rows."
+            )
+        self.translation.check_server(self.endpoint.base_url)
+        pivots = {METHODS[name].pivot for name in self.methods} - {""}
+        if len(pivots) > 1 and len(self.translation.translator) > 1:
+            raise InputError(
+                "A pair of models as --translator serves one language. Run each pivot "
+                "by itself, in an --output_dir of its own."
+            )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -3,35 +3,37 @@
 import dataclasses
 import hashlib
 import itertools
-import random
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-
-from hardpt_jax.agent.groups import NAMES
 from hardpt_jax.cloze.model import Backbone
-from hardpt_jax.experiments import sampling
-from hardpt_jax.experiments.configs import METHODS, EvaluateConfig
+from hardpt_jax.cloze.template import count_masks
+from hardpt_jax.experiments.configs import EvaluateConfig
+from hardpt_jax.experiments.methods import METHODS, RELATIONS, TEXTS
+from hardpt_jax.experiments.report import CLEAN, PAGE, write_report
+from hardpt_jax.experiments.trial import Backbones, Subject, Trial
 from hardpt_jax.options import DEFAULT_MODEL
-from hardpt_jax.problem import pose, worded
-from hardpt_jax.saved_model import SavedModel
-from hardpt_jax.training.stages import Training
-from subsa_jax.experiments.comparison import Comparison, mean_deviation
-from subsa_jax.experiments.grid import Cell, Grid, Outcome, run_grid
-from subsa_jax.experiments.trials import hardware
+from hardpt_jax.problem import worded
+from subsa_jax.experiments.grid import Cell, Grid, open_grid, run_grid
 from subsa_jax.models import hub
-from subsa_jax.reports import markdown
 from subsa_jax.runtime.errors import InputError
 from subsa_jax.runtime.flags import flag_values
 from subsa_jax.runtime.hosts import Hosts
-from subsa_jax.runtime.outputs import check_writable, make_folder
-from subsa_jax.runtime.progress import Stopwatch
-from subsa_jax.runtime.provenance import provenance
-from subsa_jax.tasks.definition import Task, read_task
-from subsa_jax.tasks.metrics import accuracy
-from subsa_jax.tasks.splits import Splits, read_splits
+from subsa_jax.runtime.progress import note
+from subsa_jax.tasks.definition import read_task
+from subsa_jax.tasks.splits import read_splits
 
-_Opened = dict[str, tuple[Task, Splits]]
+# The flags outside the nested options on which a cell's result depends.
+_SHAPING = (
+    "wrong_labels",
+    "test_rows",
+    "spare_rows",
+    "learning_rates",
+    "batch_sizes",
+    "published_settings",
+    "whole_corpus",
+    "corpus_rows",
+)
 
 
 def evaluate(config: EvaluateConfig, hosts: Hosts, *, tasks: Path) -> str:
@@ -45,100 +47,103 @@ def evaluate(config: EvaluateConfig, hosts: Hosts, *, tasks: Path) -> str:
     Returns:
         The tables for every cell in the folder, as Markdown.
     """
-    opened = hosts.together(lambda: _open_tasks(config, tasks))
-    backbone = hosts.together(
-        lambda: Backbone(hub.locate(config.cloze.model, example=DEFAULT_MODEL))
-    )
+    subjects = hosts.together(lambda: _open_tasks(config, tasks))
+    cells = hosts.on_first(lambda: _cells(config, subjects))
+    backbones = hosts.together(lambda: _open_models(config))
     grid = hosts.together(
-        lambda: None if hosts.index else _open_grid(config, opened, backbone.files)
+        lambda: None if hosts.index else _open_grid(config, subjects, backbones)
     )
-    axes = itertools.product(opened, config.methods, config.shots, config.seeds)
     run_grid(
-        list(itertools.starmap(Cell, axes)),
-        lambda cell: _run(config, cell, backbone, *opened[cell.task]),
+        cells,
+        lambda cell: Trial(config, cell, subjects[cell.task]).run(backbones),
         grid,
         hosts,
     )
-    return hosts.together(lambda: _write_report(grid) if grid else "")
+    return hosts.together(lambda: write_report(grid) if grid else "")
 
 
-def _open_tasks(config: EvaluateConfig, shipped: Path) -> _Opened:
-    opened: _Opened = {}
+def _open_tasks(config: EvaluateConfig, shipped: Path) -> dict[str, Subject]:
+    subjects: dict[str, Subject] = {}
     for name in config.task:
         task = worded(read_task(name, shipped), config.cloze)
         splits = read_splits(task, config.data_dir)
         data = dataclasses.replace(task.data, classes=tuple(splits.classes))
-        if task.name in opened:
+        task = dataclasses.replace(task, data=data)
+        if task.name in subjects:
             raise InputError(f"--task has two tasks named {task.name}. Leave out one.")
-        opened[task.name] = dataclasses.replace(task, data=data), splits
-    return opened
+        if config.clean_too:
+            subjects[task.name + CLEAN] = Subject(task, splits, 0)
+        subjects[task.name] = Subject(task, splits, config.wrong_labels)
+    return subjects
 
 
-def _open_grid(config: EvaluateConfig, opened: _Opened, model: hub.ModelFiles) -> Grid:
-    folder = make_folder("--output_dir", config.output_dir)
-    for name in ("results.json", "results.md"):
-        check_writable(folder / name)
-    flags = flag_values(config.tuning) | flag_values(config.agent)
-    flags |= {
-        n: getattr(config, n) for n in ("wrong_labels", "test_rows", "spare_rows")
+def _cells(config: EvaluateConfig, subjects: dict[str, Subject]) -> list[Cell]:
+    """Lists the runs, less those of a method on a kind of task that it is not for."""
+    cells, unfit = [], []
+    for (name, subject), method in itertools.product(subjects.items(), config.methods):
+        is_relation = subject.task.cloze.entity_columns
+        wanted = METHODS[method].only_for
+        if wanted in ("", RELATIONS if is_relation else TEXTS):
+            axes = itertools.product(config.shots, config.seeds)
+            cells += [Cell(name, method, shots, seed) for shots, seed in axes]
+        else:
+            kind = "only" if wanted == RELATIONS else "not"
+            unfit.append(f"{method} is {kind} for relations")
+    why = "; ".join(dict.fromkeys(unfit))
+    if not cells:
+        raise InputError(f"Nothing is left to run: {why}. Change --task or --methods.")
+    if why:
+        note(f"Some runs are left out: {why}.")
+    return cells
+
+
+def _open_models(config: EvaluateConfig) -> Backbones:
+    def opened(name: str) -> Backbone:
+        return Backbone(hub.locate(name, example=DEFAULT_MODEL))
+
+    first = opened(config.stage1_model) if config.stage1_model else None
+    return Backbones(opened(config.cloze.model), first)
+
+
+def _open_grid(
+    config: EvaluateConfig, subjects: dict[str, Subject], backbones: Backbones
+) -> Grid:
+    first = backbones.stage1_model
+    settings = _flag_settings(config) | {
+        "command": "hardpt evaluate",
+        "--model": backbones.model.files.identity(),
+        "--stage1_model": first and first.files.identity(),
     }
-    settings = {f"--{name}": value for name, value in flags.items()}
-    settings |= {"command": "hardpt evaluate", "--model": model.identity()}
-    for name, (task, splits) in opened.items():
+    for task, splits, _ in subjects.values():
         rows = [tuple(row) for row in splits.train + splits.test]
         shaping = repr(
             [dataclasses.astuple(task.cloze), splits.classes, len(splits.train), rows]
         )
         digest = hashlib.blake2b(shaping.encode(), digest_size=10).hexdigest()
-        settings[f"data or wording for {name}"] = digest
-    return Grid(
-        folder / "results.json", settings, provenance(config) | {"hardware": hardware()}
-    )
+        settings[f"data or wording for {task.name}"] = digest
+    implied = _flag_settings(EvaluateConfig(task=config.task))
+    grid = open_grid(config, settings, [PAGE], implied | {"--stage1_model": None})
+    _rescore(grid, config, subjects)
+    return grid
 
 
-def _run(
-    config: EvaluateConfig, cell: Cell, backbone: Backbone, task: Task, splits: Splits
-) -> Outcome:
-    drawn = sampling.draw(splits, cell.budget, config.wrong_labels, cell.seed)
-    test = drawn.spare if config.spare_rows else splits.test
-    if not test:
-        raise InputError(f"{task.name} has no spare rows to score. Lower --shots.")
-    if config.test_rows and config.test_rows < len(test):
-        test = random.Random(cell.seed).sample(test, config.test_rows)
-    problem = pose(task, drawn.train, drawn.validation)
-    agent = dataclasses.replace(config.agent, seed=cell.seed)
-    options = dataclasses.replace(config.tuning, **METHODS[cell.method])
-    fit, watch = Training(problem, backbone, agent, options, Hosts()).run(), Stopwatch()
-    with watch.stage("test"):
-        model = SavedModel(fit.cloze, problem.classes.labels, {})
-        given = (
-            model.chances(list(map(sampling.example, test)))[0].argmax(axis=1).tolist()
-        )
-    score = accuracy([row.label for row in test], given)
-    details = {
-        "predictions": given,
-        "step": fit.step,
-        "is_wrong": drawn.is_wrong,
-        "groups": fit.findings
-        and np.take(NAMES, fit.findings.groups[problem.places]).tolist(),
-    }
-    return Outcome(
-        "accuracy", score.value, score.majority, fit.seconds | watch.seconds, details
-    )
+def _flag_settings(config: EvaluateConfig) -> dict[str, Any]:
+    every = flag_values(config)
+    names = [*_SHAPING, "pivot", "translator"]
+    names += flag_values(config.tuning) | flag_values(config.agent)
+    return {f"--{name}": every[name] for name in names}
 
 
-def _write_report(grid: Grid) -> str:
-    settings, tables = grid.settings, []
-    for shots in sorted({cell.budget for cell in grid.outcomes}):
-        runs, title = Comparison(grid.outcomes, shots), f"{shots:,} rows a class"
-        tables += [
-            runs.scores(f"{title}: accuracy in % (mean ± deviation)", mean_deviation),
-            runs.differences(f"{title}: against prompt tuning", "prompt_tuning"),
-        ]
-    setting = (
-        f"{markdown.machine(grid.about)} The model is {settings['--model']['name']}, "
-        f"and {settings['--wrong_labels']:.0%} of the training labels are wrong."
-    )
-    return markdown.write_page(
-        grid.path.with_name("results.md"), "HardPT's experiments", setting, tables
-    )
+def _rescore(grid: Grid, config: EvaluateConfig, subjects: dict[str, Subject]) -> None:
+    """Gives F1 to saved runs on relations that have only an accuracy.
+
+    Prompt tuning among them had the task's several masks, and is named for that.
+    """
+    for cell, outcome in list(grid.outcomes.items()):
+        subject = subjects.get(cell.task)
+        if subject and subject.task.data.negative and outcome.metric == "accuracy":
+            scored = Trial(config, cell, subject).scored(grid.outcomes.pop(cell))
+            num_masks = count_masks(subject.task.cloze.template or "")
+            if cell.method == "prompt_tuning" and num_masks > 1:
+                cell = cell._replace(method="prompt_tuning_masks")
+            grid.outcomes[cell] = scored

@@ -105,8 +105,7 @@ class TrainConfig:
                 "--pivot, --translator, --paraphrase_column and the server's flags are "
                 "for --triplets=back_translation. Add that, or leave them out."
             )
-        if self.endpoint.base_url and len(self.translation.translator) != 1:
-            raise InputError("Give the server's name for its model as --translator.")
+        self.translation.check_server(self.endpoint.base_url)
         if self.tuning.method != "hardpt" and (
             self.corpus or self.stage1_model or self.tuning.triplets
         ):

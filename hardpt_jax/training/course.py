@@ -12,10 +12,11 @@ from jaxtyping import Float, Int
 from hardpt_jax.agent import rewards
 from hardpt_jax.agent.groups import EASY, HARD, MISLEADING
 from hardpt_jax.cloze.model import Cloze, Narrowed
-from hardpt_jax.cloze.reading import Reading, read
+from hardpt_jax.cloze.reading import Reading, mean_reading
 from hardpt_jax.examples import Example, Rows
 from hardpt_jax.options import TuningOptions
-from hardpt_jax.training.lessons import Syllabus, Variant
+from hardpt_jax.training.lessons import Lesson, Syllabus, Variant
+from hardpt_jax.training.recipe import Recipe
 from hardpt_jax.training.triplets import Made
 from hardpt_jax.training.tuner import Tuner, TuningState, first_state
 from subsa_jax.runtime import devices, memory
@@ -43,6 +44,7 @@ class Course:
         options: TuningOptions,
         seed: int,
         hosts: Hosts,
+        recipe: Recipe | None = None,
     ) -> None:
         """Tokenises everything once.
 
@@ -54,21 +56,35 @@ class Course:
             options: How it trains.
             seed: Of its batches and dropout.
             hosts: The processes that share each step.
+            recipe: How a baseline departs from HardPT's inputs and loss.
         """
         self._options, self._hosts = options, hosts
-        taught = cloze.template.encode([*rows.examples, *(m.example for m in made)])
-        seen = cloze.template.encode(watched)
-        self.model = Narrowed(cloze, taught + seen)
+        self._recipe = recipe = recipe or Recipe()
+        template, size = cloze.template, len(rows.labels)
+        batch_size = min(options.batch_size, size)
+        self._epoch_steps = -(-size // batch_size)
+        num_epochs = -(-options.num_steps(size) // self._epoch_steps)
+        taught = recipe.views(template, rows.examples, num_epochs)
+        first_made = len(taught)
+        taught += template.encode([each.example for each in made])
+        seen = recipe.questions(template, watched)
+        self.model = Narrowed(cloze, [*taught, *itertools.chain(*seen)])
         _require_memory(self.model.params)
-        self._watched = self.model.renumbered(seen)
+        self._watched = list(map(self.model.renumbered, seen))
         variants: list[list[Variant]] = [[] for _ in rows.examples] if made else []
-        for index, each in zip(itertools.count(len(rows.labels)), made):
+        for index, each in zip(itertools.count(first_made), made):
             variants[each.anchor].append(Variant(index, each.partner))
-        sizes = np.array([len(each.ids) for each in taught[: len(rows.labels)]])
-        batch_size = min(options.batch_size, len(sizes))
+        sizes = np.array([len(each.ids) for each in taught[:size]])
         self._syllabus = Syllabus(rows.labels, sizes, variants, batch_size, seed)
-        encoded = self.model.renumbered(taught)
-        self._tuner = Tuner(self.model.shape, encoded, self._syllabus, options, hosts)
+        self._tuner = Tuner(
+            self.model.shape,
+            self.model.renumbered(taught),
+            self._lesson,
+            objective=recipe.objective,
+            options=options,
+            seed=seed,
+            hosts=hosts,
+        )
 
     def step(
         self,
@@ -79,12 +95,7 @@ class Course:
         is_correct: np.ndarray | None = None,
     ) -> TuningState:
         """Takes a step, consuming `state`. With no `groups`, every row is easy."""
-        size = len(self._syllabus.labels)
-        groups = np.full(size, EASY) if groups is None else groups
-        if self._options.contrastive == "off":
-            groups = np.where(groups == HARD, EASY, groups)
-        is_correct = np.ones(size, bool) if is_correct is None else is_correct > 0
-        lesson = self._syllabus.lesson(groups, is_correct, step)
+        lesson = self._lesson(step, groups, is_correct)
         state, loss = self._tuner.step(state, lesson, step, num_steps)
         if not math.isfinite(np.asarray(loss)[0]):
             raise InputError(
@@ -95,7 +106,22 @@ class Course:
 
     def read(self, params: Any, first: int = 0) -> Reading:
         """Reads the watched examples from a place on; `params` are on the devices."""
-        return read(self.model.shape, params, self._watched[first:], self._hosts)
+        ways = [way[first:] for way in self._watched]
+        return mean_reading(self.model.shape, params, ways, self._hosts)
+
+    def _lesson(
+        self,
+        step: int,
+        groups: np.ndarray | None = None,
+        is_correct: np.ndarray | None = None,
+    ) -> Lesson:
+        size = len(self._syllabus.labels)
+        groups = np.full(size, EASY) if groups is None else groups
+        if self._options.contrastive == "off":
+            groups = np.where(groups == HARD, EASY, groups)
+        is_correct = np.ones(size, bool) if is_correct is None else is_correct > 0
+        lesson = self._syllabus.lesson(groups, is_correct, step)
+        return self._recipe.lesson(lesson, step // self._epoch_steps)
 
 
 class FinetuneReward:

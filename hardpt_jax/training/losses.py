@@ -1,6 +1,7 @@
 """The cloze loss, and the adaptive contrastive loss of equations 3 to 5."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -29,6 +30,10 @@ class Targets(NamedTuple):
     is_plain: Bool[np.ndarray, " slots"]
     triplets: Int[np.ndarray, "batch 3"]
     is_triplet: Bool[np.ndarray, " batch"]
+
+
+# From each slot's mask vector and cross-entropy to a step's loss.
+Objective = Callable[[Array, Array, Targets], Array]
 
 
 def cloze_loss(
@@ -96,8 +101,9 @@ def hardpt_loss(
         balance,
         form=form,
     )
-    return _mean(entropies, targets.is_plain) + _mean(each, targets.is_triplet)
+    return mean_of(entropies, targets.is_plain) + mean_of(each, targets.is_triplet)
 
 
-def _mean(values: Array, is_real: np.ndarray) -> Array:
+def mean_of(values: Array, is_real: Array | np.ndarray) -> Array:
+    """Gives the mean of the values that are real; 0 if none is."""
     return jnp.where(is_real, values, 0).sum() / jnp.maximum(is_real.sum(), 1)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hardpt_jax.agent import rewards
-from hardpt_jax.agent.groups import settled_groups
+from hardpt_jax.agent.groups import NAMES, settled_groups
 from hardpt_jax.agent.sorter import HISTORY, History, Sorter
 from hardpt_jax.auditing import Findings, findings
 from hardpt_jax.cloze.model import Backbone, Cloze
@@ -19,6 +19,7 @@ from hardpt_jax.survey import Survey
 from hardpt_jax.training import triplets
 from hardpt_jax.training.checkpoints import Stages
 from hardpt_jax.training.course import Course, FinetuneReward
+from hardpt_jax.training.recipe import Recipe, Sort
 from hardpt_jax.training.tuner import on_host
 from subsa_jax.runtime.hosts import Hosts
 from subsa_jax.runtime.progress import Stopwatch
@@ -32,7 +33,9 @@ class Fit(NamedTuple):
         step: The step after which it was taken.
         num_steps: The steps of the last stage.
         predictions: Its class for each validation row.
-        findings: The agent's last sorting; None for plain prompt tuning.
+        score: Its reward on those rows, if there are any.
+        groups: The last sorting of the training rows, if there was one.
+        findings: The agent's view of them, if it made that sorting.
         num_cut: How many rows were shortened.
         seconds: The time of each stage.
     """
@@ -41,13 +44,15 @@ class Fit(NamedTuple):
     step: int
     num_steps: int
     predictions: np.ndarray
+    score: float
+    groups: np.ndarray | None
     findings: Findings | None
     num_cut: int
     seconds: dict[str, float]
 
 
 class _Sorting(NamedTuple):
-    """The agent, and what it last saw and decided."""
+    """The agent, if there is one, and what it last saw and decided."""
 
     agent: Any
     history: History
@@ -62,7 +67,7 @@ class _Best(NamedTuple):
 
 
 class Training:
-    """One run of HardPT, or of plain prompt tuning.
+    """One run of HardPT, of plain prompt tuning, or of a baseline.
 
     Attributes:
         course: The classifier in training, with its rows.
@@ -78,6 +83,7 @@ class Training:
         *,
         paraphrases: Sequence[Example | None] = (),
         stage1_backbone: Backbone | None = None,
+        recipe: Recipe | None = None,
     ) -> None:
         """Reads the rows with the frozen model.
 
@@ -89,12 +95,13 @@ class Training:
             hosts: The processes, all of which make the same calls.
             paraphrases: One or None for each training row, for back-translation.
             stage1_backbone: The first stage's model, if it is another.
+            recipe: How a baseline departs from the method that `options` names.
         """
         problem.check(options)
         self._problem, self._agent, self._options = problem, agent, options
         self._hosts, self._stages = hosts, Stages(hosts)
         self._stage1_backbone, self._watch = stage1_backbone, Stopwatch()
-        self._labels = problem.train.labels
+        self._labels, self._recipe = problem.train.labels, recipe or Recipe()
         self._num_steps = options.num_steps(len(self._labels))
         made = triplets.paraphrased(paraphrases)
         is_used = options.method == "hardpt" and options.contrastive != "off"
@@ -102,23 +109,28 @@ class Training:
             made = triplets.exchanged(problem.train, agent.seed)
         with self._watch.stage("read"):
             self._survey = Survey(problem, backbone, hosts)
-            self.course = self._course(self._survey.cloze, problem.train, made)
+            cloze = self._recipe.classifier(self._survey.cloze)
+            self.course = self._course(cloze, problem.train, made)
 
     def run(self, stages: Stages | None = None) -> Fit:
         """Goes through the stages, saving checkpoints only if given what saves them."""
         self._stages = stages or self._stages
         sorting, found = None, None
-        if self._options.method == "hardpt":
+        if sort := self._recipe.sort:
+            sorting = self._sort_once(sort)
+        elif self._options.method == "hardpt":
             sorting = self._pretrain_agent(self.prepare_agent())
         with self._watch.stage("stage 3"):
             sorting, best = self._tune(sorting)
-        if sorting:
+        if sorting and sorting.agent:
             found = findings(sorting.log_chances, self._judgement, self._labels)
         return Fit(
             self.course.model.widened(best.params),
             int(best.step),
             self._num_steps,
             best.predictions[: len(self._problem.validation.labels)],
+            float(best.score),
+            settled_groups(sorting.log_chances, self._labels) if sorting else None,
             found,
             self._survey.num_cut,
             self._watch.seconds,
@@ -161,6 +173,7 @@ class Training:
             options=self._options,
             seed=seed,
             hosts=self._hosts,
+            recipe=self._recipe,
         )
 
     def _record(self) -> tuple[History, Reading]:
@@ -190,6 +203,12 @@ class Training:
 
         notes = History.of(survey.reading.scores[:size], self._labels), survey.reading
         return self._stages.run("Stage 1", count, notes, advance, course.model.params)
+
+    def _sort_once(self, sort: Sort) -> _Sorting:
+        with self._watch.stage("stage 1"):
+            history, _ = self._record()
+        groups = sort(history.losses.mean(axis=1), self._agent.seed)
+        return _Sorting(None, history, np.eye(len(NAMES))[groups])
 
     def _pretrain_agent(self, recorded: tuple[History, np.ndarray]) -> _Sorting:
         """Stage 2: every reward starts from the pretrained weights."""
@@ -225,7 +244,7 @@ class Training:
             if not _is_check(step, count, self._options.checks):
                 return state, notes
             is_last = step + 1 == count
-            resorts = sorting is not None and not is_last
+            resorts = bool(sorting and sorting.agent) and not is_last
             reading = course.read(state.params, 0 if resorts else size)
             scores = reading.scores[len(reading.scores) - len(truths) :]
             # With no validation rows, each check beats the one before.

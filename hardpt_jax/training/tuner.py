@@ -16,7 +16,7 @@ from hardpt_jax.cloze.reading import Packed, lay_out, packed_sizes
 from hardpt_jax.cloze.template import Encoded
 from hardpt_jax.options import TuningOptions
 from hardpt_jax.training import losses
-from hardpt_jax.training.lessons import Lesson, Syllabus
+from hardpt_jax.training.lessons import Lesson
 from subsa_jax.models import layers, packing
 from subsa_jax.models.encoder import Encoder
 from subsa_jax.runtime import devices
@@ -72,17 +72,20 @@ class Tuner:
         self,
         shape: Shape,
         encoded: Sequence[Encoded],
-        syllabus: Syllabus,
+        usual: Callable[[int], Lesson],
+        *,
+        objective: losses.Objective | None,
         options: TuningOptions,
+        seed: int,
         hosts: Hosts,
     ) -> None:
+        """Sizes its batches by `usual`, which gives a step's lesson of easy rows."""
         self._shape, self._encoded, self._hosts = shape, encoded, hosts
-        self._options, self._seed = options, syllabus.seed
+        self._objective, self._options, self._seed = objective, options, seed
         self._sizes = np.array(packed_sizes(encoded))
         self._length = max(packing.SHORTEST_ROW, -(-self._sizes.max() // 16) * 16)
-        every = np.arange(len(syllabus.labels))
         self._usual_rows = max(
-            len(self._rows(syllabus.batch(every, step))) for step in range(_TRIAL_STEPS)
+            len(self._rows(usual(step).indices)) for step in range(_TRIAL_STEPS)
         )
 
     def step(
@@ -91,7 +94,7 @@ class Tuner:
         """Takes a step, consuming `state`. Gives the next, and the lesson's loss."""
         options, is_job = self._options, self._hosts.count > 1
         program = _step_program(
-            self._shape, options.contrastive, options.dropout, is_job
+            self._shape, self._objective, options.contrastive, options.dropout, is_job
         )
         rate = np.float32(rate_at(step, num_steps, options.learning_rate))
         return program(state, *self.inputs(lesson, step), self._copies(rate))
@@ -126,6 +129,7 @@ def lesson_loss(
     targets: losses.Targets,
     *,
     shape: Shape,
+    objective: losses.Objective | None,
     form: str,
     dropout: float,
 ) -> Float[Array, ""]:
@@ -139,7 +143,8 @@ def lesson_loss(
         seeds: Of each row's dropout.
         targets: Those of the whole lesson.
         shape: The classifier's.
-        form: Of the contrastive loss.
+        objective: A baseline's loss, in place of HardPT's.
+        form: Of HardPT's contrastive loss.
         dropout: Its rate.
     """
     (params, balance), config = trained, shape.encoder
@@ -156,9 +161,10 @@ def lesson_loss(
     masks = jax.lax.psum(slots, "devices").reshape(-1, shape.num_masks, config.dim)
     logits = shape.own_logits(word_logits(config, params["head"], masks))
     entropies = losses.cloze_loss(shape, logits, jnp.asarray(targets.labels))
-    return losses.hardpt_loss(
-        masks.mean(axis=1), entropies, targets, balance, form=form
-    )
+    vectors = masks.mean(axis=1)
+    if objective:
+        return objective(vectors, entropies, targets)
+    return losses.hardpt_loss(vectors, entropies, targets, balance, form=form)
 
 
 @functools.cache
@@ -175,9 +181,15 @@ def _start_program() -> Callable[[Any], TuningState]:
 
 @functools.cache
 def _step_program(
-    shape: Shape, form: str, dropout: float, is_job: bool
+    shape: Shape,
+    objective: losses.Objective | None,
+    form: str,
+    dropout: float,
+    is_job: bool,
 ) -> Callable[..., tuple[TuningState, Array]]:
-    loss_of = functools.partial(lesson_loss, shape=shape, form=form, dropout=dropout)
+    loss_of = functools.partial(
+        lesson_loss, shape=shape, objective=objective, form=form, dropout=dropout
+    )
 
     def step(state: TuningState, *inputs: Any) -> tuple[TuningState, Array]:
         *lesson, rate = inputs

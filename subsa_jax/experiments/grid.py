@@ -7,10 +7,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from subsa_jax.experiments.trials import hardware
 from subsa_jax.runtime.errors import InputError, first_line
 from subsa_jax.runtime.hosts import Hosts
-from subsa_jax.runtime.outputs import whole_file
+from subsa_jax.runtime.outputs import check_writable, make_folder, whole_file
 from subsa_jax.runtime.progress import note
+from subsa_jax.runtime.provenance import provenance
 
 FORMAT = "evaluation"
 FORMAT_VERSION = 1
@@ -55,7 +57,11 @@ class Grid:
     """
 
     def __init__(
-        self, path: Path, settings: dict[str, Any], about: dict[str, Any]
+        self,
+        path: Path,
+        settings: dict[str, Any],
+        about: dict[str, Any],
+        implied: dict[str, Any] | None = None,
     ) -> None:
         """Takes up the file's cells, if there is a file.
 
@@ -64,12 +70,13 @@ class Grid:
             settings: What must be unchanged for old cells to count. A name that
                 only one run has, as for a task that is added, is no conflict.
             about: What else to save.
+            implied: The settings that a file had if it is older than their flags.
         """
         self.path, self.about = path, about
         self._own_about, self.settings = about, json.loads(json.dumps(settings))
         self.outcomes: dict[Cell, Outcome] = {}
         if path.exists():
-            self._load()
+            self._load(implied or {})
 
     def add(self, cell: Cell, outcome: Outcome) -> None:
         """Keeps an outcome, and saves the file."""
@@ -84,7 +91,7 @@ class Grid:
         with whole_file(self.path) as scratch:
             scratch.write_text(json.dumps(saved) + "\n", encoding="utf-8")
 
-    def _load(self) -> None:
+    def _load(self, implied: dict[str, Any]) -> None:
         remedy = "Choose another --output_dir."
         try:
             saved = json.loads(self.path.read_bytes())
@@ -92,7 +99,7 @@ class Grid:
                 raise ValueError("it is another kind of file")
             if saved["format_version"] != FORMAT_VERSION:
                 raise ValueError(f"its format is version {saved['format_version']}")
-            old, self.about = dict(saved["settings"]), dict(saved["about"])
+            old, self.about = implied | dict(saved["settings"]), dict(saved["about"])
             for fields in saved["cells"]:
                 cell = Cell(*(fields[name] for name in Cell._fields))
                 self.outcomes[cell] = Outcome(*(fields[n] for n in Outcome._fields))
@@ -107,6 +114,20 @@ class Grid:
                 f"Use the same as then, which the file lists. Or {remedy.lower()}"
             )
         self.settings = old | self.settings
+
+
+def open_grid(
+    config: Any,
+    settings: dict[str, Any],
+    pages: Sequence[str],
+    implied: dict[str, Any] | None = None,
+) -> Grid:
+    """Opens the `Grid` in `--output_dir`, where `pages` must be writable too."""
+    folder = make_folder("--output_dir", config.output_dir)
+    for name in ("results.json", *pages):
+        check_writable(folder / name)
+    about = provenance(config) | {"hardware": hardware()}
+    return Grid(folder / "results.json", settings, about, implied)
 
 
 def run_grid(

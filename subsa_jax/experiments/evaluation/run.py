@@ -12,15 +12,12 @@ from subsa_jax.experiments.evaluation.report import FILES, write_report
 from subsa_jax.experiments.evaluation.respondents import Local, Remote, Respondent
 from subsa_jax.experiments.evaluation.trial import Trial
 from subsa_jax.experiments.evaluation.written import WrittenExam
-from subsa_jax.experiments.grid import Cell, Grid, Outcome, run_grid
-from subsa_jax.experiments.trials import hardware
+from subsa_jax.experiments.grid import Cell, Grid, Outcome, open_grid, run_grid
 from subsa_jax.models import hub
 from subsa_jax.runtime.errors import InputError
 from subsa_jax.runtime.flags import flag_values
 from subsa_jax.runtime.hosts import Hosts
-from subsa_jax.runtime.outputs import check_writable, make_folder
 from subsa_jax.runtime.progress import note
-from subsa_jax.runtime.provenance import provenance
 from subsa_jax.tasks.definition import read_task
 from subsa_jax.tasks.geoquery import GeoQuery
 from subsa_jax.tasks.mwoz import MultiWoz
@@ -130,14 +127,9 @@ def _encoder(name: str) -> hub.ModelFiles:
 
 
 def _open_grid(config: EvaluateConfig, opened: dict[str, _Opened]) -> Grid:
-    folder = make_folder("--output_dir", config.output_dir)
-    for name in ("results.json", *FILES):
-        check_writable(folder / name)
     settings = {
         f"{key} for {name}": value
         for name, task in opened.items()
         for key, value in task.settings.items()
     }
-    settings["command"] = "subsa evaluate"
-    about = provenance(config) | {"hardware": hardware()}
-    return Grid(folder / "results.json", settings, about)
+    return open_grid(config, settings | {"command": "subsa evaluate"}, FILES)

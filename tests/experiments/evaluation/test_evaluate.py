@@ -157,7 +157,7 @@ def test_a_local_model_writes_sql(run):
     ("typed", "message"),
     [
         ("--budgets=25", "pool of sst2 has 24 rows"),
-        ("--task=sst2,geo", "one of .*sst5, mwoz, geoquery"),
+        ("--task=sst2,geo", "one of .*sst5.*mwoz, geoquery"),
         ("--task=sst2,SST-2", "two tasks named sst2"),
         ("--task=mwoz --data_dir=", "not on the Hub"),
         ("--task=", "--task=sst2,rte"),

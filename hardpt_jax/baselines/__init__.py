@@ -1,0 +1,1 @@
+"""What HardPT is compared with, each as a `Recipe` for its training loop."""
