@@ -69,6 +69,8 @@ def _parted(places: np.ndarray, generator: np.random.Generator) -> np.ndarray:
         gaps = places[first] - places[second]
         lengths = np.linalg.norm(gaps, axis=1, keepdims=True)
         moves = gaps * (_ROOM / np.maximum(lengths, 1e-12) - 1) / 3
+        # Else the many pushes within a pile would fling it far apart.
+        moves /= np.sqrt(np.bincount(np.append(first, second))[first])[:, None]
         np.add.at(places, first, moves)
         np.subtract.at(places, second, moves)
     return places

@@ -24,7 +24,7 @@ from subsa_jax.tasks.metrics import accuracy_of
 
 _MAX_LISTED = 1000
 _MAX_IN_MATRIX = 20
-_HEAD_CHARACTERS = 26
+_HEAD_CHARACTERS = 24
 _MAX_MISTAKES = 10
 _SHADES = 5
 _BINS = 20
@@ -93,11 +93,12 @@ def _scores(classes: Sequence[Any], scores: ClassScores) -> Element:
         )
 
     order = np.argsort(scores.f1, kind="stable")
-    heads = "Class", "Precision", "Recall", "F1", "", "Labelled rows"
+    heads = "Class", "Precision", "Recall", "F1", "", "Rows"
     return section(
         "Scores by class, weakest first",
         "Precision: how often a prediction of this class is right. Recall: how many "
-        "of the class's rows were found. F1 balances the two.",
+        "of the class's rows were found. F1 balances the two. Only labelled rows "
+        "count.",
         table("list", heads, map(row, order[:_MAX_LISTED])),
         _left_out(len(classes)),
     )
@@ -132,7 +133,8 @@ def _matrix(classes: Sequence[Any], pairs: Pairs, scores: ClassScores) -> Elemen
         for last in ("Not a class", _NO_ANSWER)
     )
     is_kept = np.arange(len(matrix)) < len(kept)
-    rows, columns = (np.flatnonzero(is_kept | matrix.any(axis=a)) for a in (1, 0))
+    rows = np.flatnonzero(is_kept | matrix.any(axis=1)).tolist()
+    columns = np.flatnonzero(is_kept | matrix.any(axis=0)).tolist()
 
     def head(words: list[str], place: int) -> Element:
         short = markup.short_name(words[place], _HEAD_CHARACTERS)

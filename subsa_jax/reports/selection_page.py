@@ -66,7 +66,7 @@ def _map(pool_map: PoolMap, texts: Mapping[int, Text]) -> Element:
             data_text=markup.excerpt(texts[row]) if row in texts else None,
         )
 
-    marks, letters = {}, []
+    marks, letters = dict[int, Element](), []
     for letter, region in zip(ascii_uppercase, pool_map.regions, strict=False):
         kind, about = f"dot.region-{letter}", f"Region {letter}"
         marks |= {row: mark(kind, small, row, about) for row in region.rows}
