@@ -7,6 +7,7 @@ import subsa_jax
 
 COMMANDS = {
     "select": "choose the rows of a table that are worth labelling",
+    "labels": "merge what annotators sent back into one labelled table",
     "embed": "turn a table's texts into vectors",
     "prompt": "label a table with a language model, from your labelled rows",
     "evaluate": "rerun the Sub-SA paper's experiments",

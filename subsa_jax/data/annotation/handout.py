@@ -65,6 +65,8 @@ def hand_out(
         )
     else:
         lines.append(f"Fill in the column {label!r}.")
+    if options.label_column != HandoutOptions.label_column:
+        lines.append(f"Give the later commands --label_column={label} too.")
     if kind != "xlsx":
         safe = [formulas.guarded(record, text_columns) for record in records]
         if count := sum(
@@ -78,23 +80,33 @@ def hand_out(
     return Handout(records, lines, Form(text_columns, label, options.classes))
 
 
+def with_labels_set_aside(
+    records: list[Record], label_column: str
+) -> tuple[list[Record], str]:
+    """Frees the label column for a tool's answers.
+
+    Returns:
+        The records, and the new name of their old labels; empty if they had none.
+    """
+    if not (label := _own_column(records, label_column)):
+        return records, ""
+    kept = f"previous_{label}"
+    kept = writing.new_names([kept], _names(records)).get(kept, kept)
+    if not any(label_key(record.get(label)) for record in records):
+        return [{k: v for k, v in r.items() if k != label} for r in records], ""
+    return [{kept if k == label else k: v for k, v in r.items()} for r in records], kept
+
+
 def _tasks(
     records: list[Record],
     text_columns: tuple[str, ...],
     options: HandoutOptions,
     output: str,
 ) -> Handout:
-    lines = []
-    if label := _own_column(records, options.label_column):
-        # The answers come back under this name, so the old labels need another.
-        kept = f"previous_{label}"
-        kept = writing.new_names([kept], _names(records)).get(kept, kept)
-        if any(label_key(record.get(label)) for record in records):
-            lines.append(
-                f"The table's own {label!r} travels as {kept!r}, not as votes."
-            )
-            records = [record | {kept: record.get(label)} for record in records]
-        records = [{k: v for k, v in r.items() if k != label} for r in records]
+    records, kept = with_labels_set_aside(records, options.label_column)
+    lines = (
+        [f"The table's own labels travel as {kept!r}, not as votes."] if kept else []
+    )
     names = options.files_beside(output)
     if options.export == "label_studio":
         tasks = [label_studio.task(record, text_columns) for record in records]

@@ -1,0 +1,140 @@
+"""What `subsa select` sends out to be labelled."""
+
+import json
+from pathlib import Path
+from xml.etree import ElementTree
+
+import openpyxl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hardpt_jax.pipelines.inputs import examples_in
+from subsa_jax import InputError
+from subsa_jax.data import formulas
+from subsa_jax.data.labelled import read_examples
+from subsa_jax.data.shares import open_share
+from subsa_jax.data.tables import TableOptions
+from subsa_jax.data.texts import row_id
+from subsa_jax.runtime.hosts import Hosts
+from tests.annotating import AWKWARD, cells, merge, read_lines, send, write_rows
+from tests.tables import load
+
+POOL = [{"text": text, "note": "=A1", "change": "-3.5"} for text in AWKWARD]
+
+
+def test_a_csv_sheet_holds_no_formula_and_every_reader_gets_the_texts_back():
+    assert "start with an added apostrophe" in send(POOL, "--output=s.csv")
+    sheet = sorted(load("s.csv"), key=lambda row: int(row["row"]))
+    assert [row["text"] for row in sheet] == [f"'{t}" for t in AWKWARD[:6]] + AWKWARD[
+        6:
+    ]
+    assert {(r["note"], r["change"], r["label"]) for r in sheet} == {
+        ("'=A1", "-3.5", "")
+    }
+
+    write_rows("s.csv", [row | {"label": n % 2} for n, row in enumerate(sheet)])
+    assert read_examples(["s.csv"], TableOptions(), "label").texts == AWKWARD
+    with open_share("s.csv", TableOptions(), Hosts()) as share:
+        assert [r["text"] for r, _ in examples_in(share, (), "s.csv")] == AWKWARD
+    assert cells(merge("--input=s.csv")[0], "note") == dict.fromkeys(AWKWARD, "=A1")
+    assert read_examples(["merged.csv"], TableOptions(), "label").texts == AWKWARD
+    with pytest.raises(InputError, match="10 already labelled"):
+        send(POOL, "--labelled=merged.csv")
+
+
+@given(st.tuples(*[st.text("'=+-@ a1\t")] * 2), st.tuples(st.booleans(), st.booleans()))
+def test_a_pair_comes_back_whether_or_not_the_spreadsheet_kept_the_guards(text, kept):
+    record = {"a": text[0], "b": text[1], "row_id": row_id(text)}
+    out = formulas.guarded(record, ["a", "b"])
+    assert not any(out[name].lstrip()[:1] in tuple("=+-@") for name in "ab")
+    back = out | {
+        name: record[name] for name, k in zip("ab", kept, strict=True) if not k
+    }
+    assert formulas.unguarded(back, ["a", "b"], "row_id") == record
+
+
+def test_a_table_that_is_not_ours_keeps_its_apostrophes():
+    write_rows("t.csv", [{"text": "'=x", "row_id": n, "label": n} for n in (1, 2)])
+    assert read_examples(["t.csv"], TableOptions(), "label").texts == ["'=x"] * 2
+
+
+def test_a_workbook_is_ready_to_fill_in():
+    classes = ["text", "=odd", "late, again", *(f"class number {n}" for n in range(80))]
+    send(POOL, "--classes=" + ",".join(f'"{c}"' for c in classes), "--output=s.xlsx")
+    book = openpyxl.load_workbook("s.xlsx")
+    sheet = book.active
+    assert [cell.value for cell in sheet[1][:3]] == ["text", "label", "note"]
+    assert {(c.value, c.data_type) for c in sheet["A"][1:]} == {
+        (t, "s") for t in AWKWARD
+    }
+    assert (sheet.freeze_panes, sheet.column_dimensions["A"].width) == ("A2", 80)
+    assert sheet["A2"].alignment.wrap_text
+    (drop_down,) = sheet.data_validations.dataValidation
+    assert (drop_down.sqref, drop_down.formula1) == ("B2:B11", "Classes!$A$2:$A$84")
+    assert [(c.value, c.data_type) for c in book["Classes"]["A"][1:]] == [
+        (name, "s") for name in classes
+    ]
+    for cell in sheet["B"][1:]:
+        cell.value = "late, again"
+    book.save("s.xlsx")
+    rows, _ = merge("--input=s.xlsx")
+    assert cells(rows, "label") == dict.fromkeys(AWKWARD, "late, again")
+
+
+def test_the_tables_own_label_column_is_the_one_to_fill_in():
+    pool = [{"Label": "old", "text": "a"}, {"Label": None, "text": "b"}]
+    assert "1 of the 2 picks already have a label" in send(pool, "--output=s.csv")
+    assert {r["text"]: r["Label"] for r in load("s.csv")} == {"a": "old", "b": ""}
+    assert "label" not in load("s.csv")[0]
+    summary = send(pool, "--output=s.csv", "--label_column=topic")
+    assert "Give the later commands --label_column=topic" in summary
+    assert {(r["Label"], r["topic"]) for r in load("s.csv")} == {("old", ""), ("", "")}
+
+
+def test_outputs_for_programs_stay_as_they_were():
+    send(POOL, "--output=p.jsonl")
+    assert {row["text"] for row in read_lines("p.jsonl")} == set(AWKWARD)
+    assert "label" not in read_lines("p.jsonl")[0]
+
+
+def test_label_studio_tasks_have_string_texts_and_none_of_its_names():
+    pool = [
+        {"id": 2**60, "text": 404, "label": "old", "score": float("nan")},
+        {"id": 2, "text": 911, "label": "", "score": 0.5},
+    ]
+    send(pool, "--export=label-studio", "--classes=<a>&,$5", "--output=t.json")
+    tasks = json.loads(Path("t.json").read_text(), parse_constant=pytest.fail)
+    data = {task["data"]["text"]: task["data"] for task in tasks}
+    assert data.keys() == {"404", "911"}
+    assert not {"id", "label"} & data["404"].keys()
+    assert (data["404"]["row_id"], data["404"]["previous_label"]) == (
+        row_id("404"),
+        "old",
+    )
+    assert data["404"]["subsa_own_id"] == "1152921504606846976"
+    view = ElementTree.parse("t.json.config.xml")
+    assert view.find("Text").attrib == {"name": "text", "value": "$text"}
+    assert view.find("Choices").get("toName") == "text"
+    assert [c.get("alias", c.get("value")) for c in view.iter("Choice")] == [
+        "<a>&",
+        "$5",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("typed", "message"),
+    [
+        ("--export=label_studio --output=t.json", "--classes=refund,delivery"),
+        ("--export=doccano --output=t.csv", "--output=tasks.jsonl"),
+        ("--export=doccano", "--output=tasks.jsonl"),
+        ("--export=prodigy", "Choose from label_studio, doccano"),
+        ("--classes=Refund,refund", "which are one class"),
+        ("--classes=a;b", "commas between them"),
+        ("--label_column=Text", "both a text column and the --label_column"),
+        ("--label_column=rank", "a column that we write"),
+    ],
+)
+def test_flags_that_cannot_work_are_refused(typed, message):
+    with pytest.raises(InputError, match=message):
+        send(POOL, *typed.split())

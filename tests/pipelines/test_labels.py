@@ -1,0 +1,265 @@
+"""`subsa labels`, on sheets and on its own output."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import openpyxl
+import pytest
+
+from subsa_jax import InputError
+from subsa_jax.data.annotation import sources, spelling
+from subsa_jax.data.labelled import read_examples
+from subsa_jax.data.tables import TableOptions
+from subsa_jax.data.texts import row_id
+from tests.annotating import cells, merge, write_rows
+from tests.tables import load
+
+STORED = Path(__file__).parent / "stored" / "labels_v1"
+
+
+def sheet(path, labels, **columns):
+    rows = [
+        {"text": text, **columns, "row_id": row_id(text), "label": label}
+        for text, label in labels.items()
+    ]
+    write_rows(path, rows)
+
+
+def edit(path, column, **changes):
+    rows = load(path)
+    write_rows(path, [r | {column: changes.get(r["text"], r[column])} for r in rows])
+
+
+@pytest.fixture
+def three():
+    sheet("r1.csv", {"one": "spam", "two": "spam", "three": ""})
+    sheet("r2.csv", {"three": " ", "two": "ham", "one": "Spam "})
+    sheet("r3.csv", {"one": "ham"})
+    return {"one": "2 spam, 1 ham", "two": "1 spam, 1 ham", "three": ""}
+
+
+def test_the_majority_wins_and_ties_and_skips_are_listed(three):
+    rows, summary = merge("--input=r*.csv")
+    assert cells(rows, "label") == {"one": "spam", "two": "", "three": ""}
+    assert list(cells(rows, "verdict").values()) == ["majority", "tie", "skipped"]
+    assert cells(rows, "tally") == three
+    kept = [
+        (v["source"], v["label"]) for v in json.loads(rows["one"]["votes"])["votes"]
+    ]
+    assert kept == [("r1.csv", "spam"), ("r2.csv", "Spam"), ("r3.csv", "ham")]
+    assert f"(1):\n  {row_id('two')} 'two': 1 spam, 1 ham" in summary
+    assert f"Skipped by everyone (1):\n  {row_id('three')} 'three'" in summary
+
+
+@pytest.mark.parametrize("first", ["m.csv", "m.xlsx", "m.jsonl"])
+def test_no_vote_is_lost_or_counted_twice(three, first):
+    merge("--input=r[12].csv", first)
+    Path("link.csv").symlink_to("r1.csv")
+    for typed in (
+        f"--input={first} --input=r3.csv",
+        f"--input=r*.csv --input={first} --input=./r1.csv --input=link.csv",
+    ):
+        assert cells(merge(typed)[0], "tally") == three
+    Path("r2.csv").rename("renamed.csv")
+    rows, _ = merge("--input=merged.csv --input=renamed.csv", "again.csv")
+    assert cells(rows, "tally") == three
+    assert list(rows["one"]) == ["text", "row_id", "label", "verdict", "tally", "votes"]
+
+
+def test_two_people_who_agree_to_the_byte_are_two_votes():
+    sheet("a.csv", {"one": "spam"})
+    merge("--input=a.csv", "m.csv")
+    shutil.copy("a.csv", "b.csv")
+    assert merge("--input=m.csv --input=b.csv")[0]["one"]["tally"] == "2 spam"
+    assert "b.csv is the same as a.csv" in merge("--input=a.csv,b.csv")[1]
+
+
+def test_a_file_sent_again_replaces_only_the_votes_that_it_changes():
+    sheet("a.csv", {"one": "spam", "two": "spam", "three": "spam"})
+    merge("--input=a.csv", "m.csv")
+    sheet("a.csv", {"one": "ham", "two": "", "four": "ham"})
+    rows, summary = merge("--input=a.csv --input=m.csv")
+    expected = {"one": "1 ham", "two": "1 spam", "three": "1 spam", "four": "1 ham"}
+    assert cells(rows, "tally") == expected
+    assert "1 votes gave way" in summary
+
+
+def test_corrections_to_a_merged_table_overrule_votes_and_last(three):
+    merge("--input=r*.csv", "old.csv")
+    shutil.copy("old.csv", "m.csv")
+    edit("m.csv", "label", one="", two="ham", three="spam")
+    merge("--input=m.csv --input=r*.csv", "m2.csv")
+    rows, _ = merge("--input=m2.csv --input=old.csv --input=r*.csv")
+    assert cells(rows, "label") == {"one": "", "two": "ham", "three": "spam"}
+    assert rows["two"]["verdict"] == "settled"
+    assert len(json.loads(rows["two"]["votes"])["votes"]) == 3
+    assert read_examples(["merged.csv"], TableOptions(), "label").texts == [
+        "two",
+        "three",
+    ]
+    edit("m2.csv", "label", two="spam")
+    assert merge("--input=m2.csv --input=m.csv")[0]["two"]["label"] == "spam"
+
+
+@pytest.mark.parametrize("audited", ["r1.csv", "m.csv"])
+def test_an_audit_corrected_by_hand_has_the_last_word(three, audited):
+    merge("--input=r1.csv", "m.csv")
+    findings = {"subsa_group": "noisy", "suspicion": 0.9, "suggested_label": "ham"}
+    write_rows("audit.csv", [r | {"group": "mine"} | findings for r in load(audited)])
+    edit("audit.csv", "label", one="ham")
+    rows, _ = merge("--input=r1.csv --input=audit.csv")
+    assert cells(rows, "label") == {"one": "ham", "two": "spam", "three": ""}
+    assert rows["one"]["group"] == "mine"
+    assert not findings.keys() & rows["one"].keys()
+
+
+def test_the_users_columns_stay_and_any_holdout_wins():
+    own = {"role": "agent", "votes": "7", "verdict": "guilty"}
+    sheet("a.csv", {"one": "x"}, **own, subsa_role="train", note="")
+    sheet("b.csv", {"one": "x"}, **own, Subsa_Role="Holdout", note="sure")
+    sheet("c.csv", {"one": "x"}, **own, subsa_role="train")
+    merge("--input=[abc].csv", "m.csv")
+    row = merge("--input=m.csv")[0]["one"]
+    expected = own | {
+        "subsa_role": "holdout",
+        "note": "sure",
+        "subsa_verdict": "agreed",
+    }
+    assert {name: row[name] for name in expected} == expected
+    assert row["tally"] == "3 x"
+
+
+def test_what_a_spreadsheet_changed_is_named_and_restored():
+    sheet("out.csv", {"007": "", "1/2": "", "gone": ""}, ticket="0042")
+    saved = (
+        f"Done\n\nROW_ID;Text;ticket;Label\r\n{row_id('1/2')};02-Jan;42;a\r\n;;;\r\n"
+    )
+    Path("a.csv").write_text(f"\ufeff{saved}{row_id('007').upper()};7;42;b\r\n;;;b\r\n")
+    _, summary = merge("--input=a.csv")
+    assert f"(2):\n  {row_id('1/2')} '02-Jan'" in summary
+    assert "no text or `row_id` (1):\n  a.csv, row 2" in summary
+    merge("--input=a.csv --original=out.csv")
+    restored = [(r["Text"], r["ticket"], r["label"]) for r in load("merged.csv")]
+    assert restored == [("1/2", "0042", "a"), ("007", "0042", "b")]
+    summary = merge("--input=a.csv --original=out.csv")[1]
+    assert f"came back in no file (1):\n  {row_id('gone')} 'gone'" in summary
+
+
+def test_rows_match_with_only_their_text_or_only_their_id():
+    Path("a.csv").write_text(f"row_id,label\n{row_id('=one')},x\n")
+    Path("b.csv").write_text("text,label\n'=one,x\nnew,y\n")
+    assert cells(merge("--input=?.csv")[0], "tally") == {"=one": "2 x", "new": "1 y"}
+
+
+def test_typos_are_pointed_out_and_left():
+    sheet("a.csv", {"a": "Refund", "b": "refund ", "c": "Refund", "d": "refnud"})
+    rows, summary = merge("--input=a.csv")
+    assert list(cells(rows, "label").values()) == ["Refund"] * 3 + ["refnud"]
+    assert "'refnud', like 'Refund': 1 of the votes" in summary
+    rows, summary = merge("--input=a.csv --classes=billing,REFUND")
+    assert list(cells(rows, "label").values()) == ["REFUND"] * 3 + ["refnud"]
+    assert "'refnud', nearest to 'REFUND'" in summary
+    assert "No vote went to 'billing'" in summary
+
+
+def test_near_classes_are_not_all_typos():
+    common = ["spam", "happy", "relevant", "1 star", "card_lost", "delivery", "c++"]
+    fine = ["ham", "unhappy", "irrelevant", "2 star", "c#"]
+    slips = {"sapm": "spam", "card lost": "card_lost", "delivry": "delivery"}
+    counts = dict.fromkeys([*slips, *fine], 1) | dict.fromkeys(common, 5)
+    assert spelling.suspects(counts, ()) == slips
+
+
+def test_a_merged_workbook_offers_the_classes_for_settling_ties(three):
+    merge("--input=r*.csv", "m.xlsx")
+    book = openpyxl.load_workbook("m.xlsx")
+    assert [cell.value for cell in book["Classes"]["A"][1:]] == ["ham", "spam"]
+    book.active["B3"] = "ham"
+    book.save("m.xlsx")
+    assert merge("--input=m.xlsx")[0]["two"]["label"] == "ham"
+
+
+ONE, TWO = row_id("one"), row_id("two")
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "message"),
+    [
+        ("text,label\na,\nb,\nc,\n", "", "0 of 3 have a label. It may be unsaved"),
+        ("text,topic\na,x\n", "", "Choose with --label_column"),
+        ("body,label\na,x\n", "", "Choose with --text_columns"),
+        (f"row_id,label\n{ONE},x\n", "", "as --original"),
+        ("text,label\n", "", "a.csv has no rows"),
+        ("text,label\na,x\nb, c,x\n", "", "line 3 has 3 cells"),
+        ("text,label\na,bug#ui\n", "--classes=C#,bug,ui", "has the labels 'bug#ui'"),
+        ("text,label\na,0\nb,1\n", "--classes=spam,ham", "numbers for labels"),
+        ("text,label\na,0\nb,1\n", "--input=names.csv", "numbers for labels"),
+        (f"text,row_id,label\none,{TWO},x\ntwo,{ONE},y\n", "", "columns are sorted"),
+        ('text,label,votes\na,x,"{""version"": 1, ""res"\n', "", "votes is damaged"),
+        ('text,label,votes\na,x,"{""version"": 2}"\n', "", "votes of version 2"),
+        ("text,label\na,x\n", "--input=none*.csv", "No file matches none"),
+        ("text,label\na,x\n", "--input=.", "is a folder"),
+        ("text,label\na,x\n", "--input=merged.csv", "also an input"),
+    ],
+)
+def test_bad_input_is_named_and_nothing_is_written(content, flags, message):
+    Path("a.csv").write_text(content)
+    sheet("names.csv", {"one": "spam"})
+    Path("merged.csv").write_text("as it was")
+    with pytest.raises(InputError, match=message):
+        merge(f"--input=a.csv {flags}")
+    assert Path("merged.csv").read_text() == "as it was"
+
+
+def test_too_many_rows_are_refused(three, monkeypatch):
+    monkeypatch.setattr(sources, "MAX_RECORDS", 5)
+    with pytest.raises(
+        InputError, match=r"With r2\.csv, the inputs pass the limit of 5"
+    ):
+        merge("--input=r*.csv")
+
+
+def test_the_command_prints_csv_and_imports_no_jax(three):
+    Path("r1.csv.run.json").write_text("{}")
+    Path("~$r1.xlsx").write_text("")
+    result = subprocess.run(
+        [
+            sys.executable,
+            "-X",
+            "importtime",
+            "-m",
+            "launch.main",
+            "labels",
+            "--input=*",
+        ],
+        env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert result.stdout.splitlines()[1].startswith(f"one,{ONE},spam,majority,")
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "subsa_jax.pipelines.labels" in imported
+    assert "jax" not in imported
+
+
+def test_files_of_version_1_still_merge():
+    shutil.copytree(STORED, ".", dirs_exist_ok=True)
+    expected = {
+        "=total is wrong": ("billing", "3 billing, 1 delivery", "holdout", "007"),
+        "Parcel never came": ("delivery", "1 delivery", "train", "008"),
+        "hello": ("", "", "train", "009"),
+    }
+    voters = "--input=sheet.* --input=label_studio.json --input=doccano.jsonl"
+    for typed in ("--input=merged.csv", f"--input=merged.csv {voters}"):
+        rows, _ = merge(typed, "new.csv")
+        found = {
+            t: (r["label"], r["tally"], r["role"], r["id"]) for t, r in rows.items()
+        }
+        assert found == expected
+    tied = merge(voters, "new.csv")[0]["Parcel never came"]
+    assert (tied["tally"], tied["id"]) == ("2 delivery, 2 billing", "008")
