@@ -45,8 +45,9 @@ def encodable(text: str) -> str:
 
 def our_column(columns: Iterable[str], name: str) -> str | None:
     """Finds a column of ours, which took a prefix if the user had one by its name."""
-    alike = (c for c in columns if re.fullmatch(f"(subsa_)*{name}", fold(c)))
-    return max(alike, key=lambda column: len(fold(column)), default=None)
+    pattern = f"(subsa_)*{name}".replace("_", "[_ ]")  # A tidied header says "Row ID".
+    alike = (column for column in columns if re.fullmatch(pattern, fold(column)))
+    return max(alike, key=lambda c: (len(fold(c)), c.count("_")), default=None)
 
 
 def stated_id(record: Record, column: str | None) -> str:

@@ -83,6 +83,11 @@ def _own_columns(
 ) -> tuple[list[Record], tuple[str, ...]]:
     """Gives each row's own columns, and the text columns as they are spelled."""
     rows, wanted = merged.rows.values(), config.table.text_columns
+    if not rows:
+        raise InputError(
+            f"{merged.nameless[0]} has a label but no text, and no other row has a "
+            "text either. Choose their column with --text_columns."
+        )
     present = list(dict.fromkeys(name for row in rows for name in row.cells))
     if not columns.has_all(present, wanted):
         raise InputError(

@@ -70,6 +70,8 @@ def test_a_workbook_is_ready_to_fill_in():
     }
     assert (sheet.freeze_panes, sheet.column_dimensions["A"].width) == ("A2", 80)
     assert sheet["A2"].alignment.wrap_text
+    heights = {c.value: sheet.row_dimensions[c.row].height for c in sheet["A"]}
+    assert (heights["404"], heights[AWKWARD[8]]) == (15, 30)
     (drop_down,) = sheet.data_validations.dataValidation
     assert (drop_down.sqref, drop_down.formula1) == ("B2:B11", "Classes!$A$2:$A$84")
     assert [(c.value, c.data_type) for c in book["Classes"]["A"][1:]] == [

@@ -39,7 +39,7 @@ def three():
     sheet("r1.csv", {"one": "spam", "two": "spam", "three": ""})
     sheet("r2.csv", {"three": " ", "two": "ham", "one": "Spam "})
     sheet("r3.csv", {"one": "ham"})
-    return {"one": "2 spam, 1 ham", "two": "1 spam, 1 ham", "three": ""}
+    return {"one": "2 spam, 1 ham", "two": "1 ham, 1 spam", "three": ""}
 
 
 def test_the_majority_wins_and_ties_and_skips_are_listed(three):
@@ -51,7 +51,7 @@ def test_the_majority_wins_and_ties_and_skips_are_listed(three):
         (v["source"], v["label"]) for v in json.loads(rows["one"]["votes"])["votes"]
     ]
     assert kept == [("r1.csv", "spam"), ("r2.csv", "Spam"), ("r3.csv", "ham")]
-    assert f"(1):\n  {row_id('two')} 'two': 1 spam, 1 ham" in summary
+    assert f"(1):\n  {row_id('two')} 'two': 1 ham, 1 spam" in summary
     assert f"Skipped by everyone (1):\n  {row_id('three')} 'three'" in summary
 
 
@@ -155,6 +155,13 @@ def test_rows_match_with_only_their_text_or_only_their_id():
     assert cells(merge("--input=?.csv")[0], "tally") == {"=one": "2 x", "new": "1 y"}
 
 
+def test_ids_are_found_under_a_tidied_header_but_not_in_the_users_own():
+    Path("a.csv").write_text(f"Text,Row ID,Label\nedited,{row_id('one')},x\n")
+    Path("b.csv").write_text(f"Text,Row ID,row_id,label\none,5,{row_id('one')},x\n")
+    (row,) = merge("--input=?.csv")[0].values()
+    assert (row["Text"], row["Row ID"], row["tally"]) == ("one", "5", "2 x")
+
+
 def test_typos_are_pointed_out_and_left():
     sheet("a.csv", {"a": "Refund", "b": "refund ", "c": "Refund", "d": "refnud"})
     rows, summary = merge("--input=a.csv")
@@ -193,6 +200,7 @@ ONE, TWO = row_id("one"), row_id("two")
         ("text,topic\na,x\n", "", "Choose with --label_column"),
         ("body,label\na,x\n", "", "Choose with --text_columns"),
         (f"row_id,label\n{ONE},x\n", "", "as --original"),
+        ("text,label\n,x\n", "", "a label but no text"),
         ("text,label\n", "", "a.csv has no rows"),
         ("text,label\na,x\nb, c,x\n", "", "line 3 has 3 cells"),
         ("text,label\na,bug#ui\n", "--classes=C#,bug,ui", "has the labels 'bug#ui'"),
@@ -262,4 +270,4 @@ def test_files_of_version_1_still_merge():
         }
         assert found == expected
     tied = merge(voters, "new.csv")[0]["Parcel never came"]
-    assert (tied["tally"], tied["id"]) == ("2 delivery, 2 billing", "008")
+    assert (tied["tally"], tied["id"]) == ("2 billing, 2 delivery", "008")

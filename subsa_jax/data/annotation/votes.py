@@ -58,7 +58,7 @@ def decide(votes: Iterable[Vote]) -> Outcome:
     votes = list(votes)
     last = max((vote.final for vote in votes), default=0)
     keys = (label_key(vote.label) for vote in votes if vote.final == last)
-    ranked = collections.Counter(filter(None, keys)).most_common()
+    ranked = collections.Counter(sorted(filter(None, keys))).most_common()
     if not ranked:
         return Outcome("", "skipped", {})
     if ranked[1:] and ranked[0][1] == ranked[1][1]:
