@@ -12,7 +12,7 @@ from hardpt_jax.examples import Example, Rows
 from hardpt_jax.options import DEFAULT_MAX_TOKENS, ClozeOptions, TuningOptions
 from subsa_jax.data.formats.cells import as_text
 from subsa_jax.data.formats.columns import listing
-from subsa_jax.data.labelled import label_key
+from subsa_jax.data.labelled import check_classes, label_key
 from subsa_jax.data.texts import digest
 from subsa_jax.runtime.errors import InputError
 from subsa_jax.tasks.classes import Classes, classes_of, parse_label_words
@@ -127,13 +127,7 @@ def pose(
     spelled: dict[str, Any] = {}
     for label in labelled.labels:
         spelled.setdefault(label_key(label), label)
-    if len(spelled) < 2:
-        has = (
-            f"only the class {as_text(labelled.labels[0])!r}" if spelled else "no label"
-        )
-        raise InputError(
-            f"{labelled.source} has {has}. Label rows of two classes or more."
-        )
+    check_classes(labelled.source, list(spelled.values()))
     classes = _classes(task, spelled)
     train, places = _distinct(labelled, classes)
     taken = set(map(_identity, train.examples))

@@ -9,7 +9,7 @@ from hardpt_jax.agent.groups import NAMES
 from hardpt_jax.options import DEFAULT_MODEL
 from hardpt_jax.pipelines import inputs
 from hardpt_jax.pipelines.configs import AuditConfig
-from hardpt_jax.problem import Problem, pose
+from hardpt_jax.problem import Problem
 from subsa_jax.data import writing
 from subsa_jax.data.formats.base import Record
 from subsa_jax.models import hub
@@ -33,14 +33,11 @@ def audit_table(config: AuditConfig, *, tasks: Path) -> str:
     """
     watch, rows = Stopwatch(), config.rows
     task = inputs.settled_task(rows, config.cloze, config.table, tasks)
-    tables = inputs.read_tables("--labelled", rows.labelled, task, config.table)
-    trusted = inputs.optional_tables(
-        "--validation", rows.validation, task, config.table
-    )
-    results.check_results(
-        config.output, tables.files + (trusted.files if trusted else [])
-    )
-    problem = pose(task, tables.labelled, trusted.labelled if trusted else None)
+    sources = {"--labelled": rows.labelled, "--validation": rows.validation}
+    read = inputs.read_tables(sources, task, config.table)
+    results.check_results(config.output, inputs.files_of(read))
+    results.check_report(config.report, inputs.files_of(read))
+    problem, tables = inputs.posed(task, read), read["--labelled"]
     files = hub.locate(config.cloze.model, example=DEFAULT_MODEL)
     encoder = hub.locate(config.agent.encoder) if config.agent.encoder else None
 
@@ -62,12 +59,46 @@ def audit_table(config: AuditConfig, *, tasks: Path) -> str:
     lines = [
         *inputs.problem_lines(problem, tables),
         *cut_lines(survey.num_cut),
-        *([] if trusted else [CROSS_VALIDATED]),
+        *([] if "--validation" in read else [CROSS_VALIDATED]),
         group_line(found, config.output),
         *summary.column_lines(renames, config.output, records),
-        summary.timings(watch),
     ]
-    return "\n".join(lines)
+    if config.report:
+        with watch.stage("report"):
+            page = _page(config, problem, tables, found, survey.reading.vectors)
+            lines.append(results.write_report(config.report, page))
+    return "\n".join([*lines, summary.timings(watch)])
+
+
+def _page(
+    config: AuditConfig,
+    problem: Problem,
+    tables: inputs.Tables,
+    found: "Findings",
+    mask_vectors: np.ndarray,
+) -> str:
+    """Writes the report; rows are near by the sentence encoder, if there is one."""
+    from subsa_jax.models.sentence import load_encoder
+    from subsa_jax.reports.audit_page import audit_page
+
+    texts, names = (
+        [each.parts for each in problem.train.examples],
+        problem.classes.labels,
+    )
+    vectors = mask_vectors[: len(texts)] - mask_vectors.mean(axis=0)
+    if config.agent.encoder:
+        vectors = load_encoder(config.agent.encoder).encode(texts)
+    firsts = np.unique(problem.places, return_index=True)[1]
+    return audit_page(
+        texts=texts,
+        labels=[names[label] for label in problem.train.labels],
+        groups=[NAMES[group] for group in found.groups],
+        suspicions=found.suspicions,
+        suggestions=[names[label] for label in found.suggestions],
+        numbers=[tables.used[first] for first in firsts],
+        vectors=vectors,
+        source=", ".join(map(results.shown_name, tables.files)),
+    )
 
 
 def audited_records(

@@ -49,11 +49,13 @@ class AuditConfig:
     Attributes:
         output: Every row with our findings, worst first, in the format of the
             extension. Without it, CSV on standard output.
+        report: An HTML page of the suspect rows, with their nearest neighbours.
         cache_dir: Where compiled programs are kept; empty to keep none.
             [~/.cache/subsa]
     """
 
     output: str = ""
+    report: str = ""
     cache_dir: str = dataclasses.field(default_factory=default_cache_dir)
     rows: LabelledOptions
     cloze: ClozeOptions = ClozeOptions()
@@ -125,8 +127,12 @@ class PredictConfig:
         input: The table: a file, a glob, a URL or a Hugging Face data set.
         output: Its rows with their predictions, in the format of the extension.
             Without it, CSV on standard output.
-        label_column: If the input has this column, accuracy is reported. By default,
-            the one that the model was trained on.
+        report: An HTML page with each class's scores, and the confusion matrix.
+        labelled: Tables whose held-out rows are to be scored. Without them, any
+            labels in --input are. May be given several times.
+        labelled_encoding: The encoding of those tables.
+        label_column: Where those labels are. By default, the column that the model
+            was trained on.
         entity_columns: For relations, if they are not those it was trained on.
         cache_dir: Where compiled programs are kept; empty to keep none.
             [~/.cache/subsa]
@@ -135,6 +141,9 @@ class PredictConfig:
     model_dir: str = ""
     input: str = ""
     output: str = ""
+    report: str = ""
+    labelled: tuple[str, ...] = dataclasses.field(default=(), metadata=REPEATABLE)
+    labelled_encoding: str = "utf-8"
     label_column: str = ""
     entity_columns: tuple[str, ...] = ()
     cache_dir: str = dataclasses.field(default_factory=default_cache_dir)

@@ -1,25 +1,26 @@
 """Reads the tables that HardPT's commands are given."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from hardpt_jax.examples import Example, example_of, with_spans
 from hardpt_jax.options import ClozeOptions
 from hardpt_jax.pipelines.configs import LabelledOptions
-from hardpt_jax.problem import Labelled, Problem, worded
+from hardpt_jax.problem import Labelled, Problem, pose, worded
 from subsa_jax.data.formats.base import Record, TableOptions
-from subsa_jax.data.formats.columns import has_all, listing
+from subsa_jax.data.holdout import is_held_out
 from subsa_jax.data.labelled import (
     MAX_EXAMPLES,
+    check_label_column,
     each_table,
     label_cell,
     label_key,
     single_label,
 )
 from subsa_jax.data.shares import Share, open_share
-from subsa_jax.data.texts import is_blank
+from subsa_jax.data.texts import digest, is_blank
 from subsa_jax.pipelines import summary
 from subsa_jax.runtime.errors import InputError
 from subsa_jax.runtime.hosts import Hosts
@@ -31,15 +32,25 @@ class Tables(NamedTuple):
 
     Attributes:
         records: Every row.
-        used: The places of those with a text and a label.
+        used: The places of those with a text and a label, and not held out.
         labelled: Their examples and labels.
+        tests: The labels of those marked as held out.
+        num_held_out: The rows left out for having a held-out text.
         files: The files read.
     """
 
     records: list[Record]
     used: list[int]
     labelled: Labelled
+    tests: dict[Example, Any]
+    num_held_out: int
     files: list[str]
+
+
+class _Row(NamedTuple):
+    record: Record
+    example: Example | None
+    label: Any
 
 
 def settled_task(
@@ -71,52 +82,89 @@ def examples_in(
 
 
 def read_tables(
-    flag: str, sources: Iterable[str], task: Task, table: TableOptions
-) -> Tables:
-    """Reads every table that a flag names."""
+    flags: Mapping[str, Sequence[str]], task: Task, table: TableOptions
+) -> dict[str, Tables]:
+    """Reads the tables of each flag that has any. A text held out in one is in all."""
     options = dataclasses.replace(table, text_columns=task.text_columns)
+    read = {
+        flag: _read(flag, sources, task, options)
+        for flag, sources in flags.items()
+        if any(sources)
+    }
+    held = {
+        digest(row.example.parts)
+        for _, rows, _ in read.values()
+        for row in rows
+        if row.example and is_held_out(row.record)
+    }
+    return {flag: _parted(*own, held) for flag, own in read.items()}
+
+
+def _read(
+    flag: str, sources: Iterable[str], task: Task, options: TableOptions
+) -> tuple[str, list[_Row], list[str]]:
     names, column = list(each_table(sources)), task.label_column
-    records: list[Record] = []
-    used, examples, labels, files = [], [], [], list[str]()
+    rows, files = list[_Row](), list[str]()
     for name in names:
         present: dict[str, Any] = {}
         with open_share(name, options, Hosts()) as share:
             files += share.files
-            rows = examples_in(share, task.cloze.entity_columns, name)
-            for row, (record, example) in enumerate(rows):
+            own = examples_in(share, task.cloze.entity_columns, name)
+            for row, (record, example) in enumerate(own):
                 present |= record
                 label = single_label(label_cell(record, column), name, row)
-                if example and label_key(label):
-                    used.append(len(records))
-                    examples.append(example)
-                    labels.append(label)
-                records.append(record)
-                if len(records) > MAX_EXAMPLES:
+                rows.append(_Row(record, example, label))
+                if len(rows) > MAX_EXAMPLES:
                     raise InputError(
                         f"{flag}: {name} passes the limit of {MAX_EXAMPLES:,} rows. "
                         "Choose fewer with `subsa select`."
                     )
-        if present and not has_all(present, [column]):
-            raise InputError(
-                f"{flag}: {name} has no column {column!r}. Its columns are "
-                f"{listing(present)}. Add one, or choose with --label_column."
-            )
-    source = f"{flag}={','.join(names)}"
-    return Tables(records, used, Labelled(source, examples, labels), files)
+        check_label_column(f"{flag}: {name}", present, column)
+    return f"{flag}={','.join(names)}", rows, files
 
 
-def optional_tables(
-    flag: str, sources: Sequence[str], task: Task, table: TableOptions
-) -> Tables | None:
-    """Does `read_tables` if the flag was given."""
-    return read_tables(flag, sources, task, table) if any(sources) else None
+def _parted(
+    source: str, rows: list[_Row], files: list[str], held: set[bytes]
+) -> Tables:
+    used, examples, labels, tests, num_held = [], [], [], {}, 0
+    for place, (record, example, label) in enumerate(rows):
+        if example and held and digest(example.parts) in held:
+            num_held += 1
+            if label_key(label) and is_held_out(record):
+                tests[example] = label
+        elif example and label_key(label):
+            used.append(place)
+            examples.append(example)
+            labels.append(label)
+    name = f"{source}, less its held-out rows," if num_held else source
+    records = [row.record for row in rows]
+    return Tables(
+        records, used, Labelled(name, examples, labels), tests, num_held, files
+    )
+
+
+def posed(task: Task, tables: Mapping[str, Tables]) -> Problem:
+    """Poses the problem of the tables that `read_tables` gave."""
+    others = (tables.get(flag) for flag in ("--validation", "--corpus"))
+    return pose(
+        task,
+        tables["--labelled"].labelled,
+        *(t.labelled if t else None for t in others),
+    )
+
+
+def files_of(tables: Mapping[str, Tables]) -> list[str]:
+    """Lists every file that was read."""
+    return [file for own in tables.values() for file in own.files]
 
 
 def problem_lines(problem: Problem, tables: Tables) -> list[str]:
     """Says what was read, and what was left out."""
     size, num_trusted = len(problem.train.labels), len(problem.validation.labels)
+    num_blank = len(tables.records) - len(tables.used) - tables.num_held_out
     counts = {
-        "rows have no text or no label": len(tables.records) - len(tables.used),
+        "rows are held out, and play no part in this": tables.num_held_out,
+        "rows have no text or no label": num_blank,
         "rows repeat another's text and label, and count once": len(tables.used) - size,
         "validation rows are also training rows, and were left out": problem.num_shared,
     }

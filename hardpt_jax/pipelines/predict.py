@@ -1,6 +1,5 @@
 """`hardpt predict`: a model and a table of any length in; its predictions out."""
 
-import collections
 import dataclasses
 import itertools
 from collections.abc import Iterator
@@ -15,13 +14,12 @@ from hardpt_jax.pipelines.configs import PredictConfig
 from hardpt_jax.pipelines.inputs import examples_in
 from subsa_jax.data import locations, writing
 from subsa_jax.data.formats.base import Record, TableOptions
-from subsa_jax.data.labelled import label_cell, label_key
+from subsa_jax.data.labelled import label_key, read_examples
 from subsa_jax.data.shares import Share, open_share
-from subsa_jax.pipelines import results, summary
+from subsa_jax.pipelines import grading, results, summary
 from subsa_jax.runtime.errors import InputError
 from subsa_jax.runtime.hosts import Hosts
 from subsa_jax.runtime.progress import Stopwatch, progress_bar
-from subsa_jax.tasks.metrics import accuracy_of
 
 if TYPE_CHECKING:
     from hardpt_jax.saved_model import SavedModel
@@ -32,11 +30,10 @@ _ANSWER = np.dtype([("place", np.int16), ("confidence", np.float32)])  # -1: no 
 
 
 class _Answers(NamedTuple):
-    """One process's rows: six bytes for each, and counts."""
+    """One process's rows: six bytes for each, and how many were cut short."""
 
     answers: np.ndarray
     num_cut: int
-    pairs: collections.Counter[tuple[str, int]]  # Of a given label and a prediction.
 
 
 def predict_table(config: PredictConfig, hosts: Hosts) -> str:
@@ -52,9 +49,11 @@ def predict_table(config: PredictConfig, hosts: Hosts) -> str:
     if config.entity_columns:
         about["entity_columns"] = config.entity_columns
     table = _table_options(config.table, about)
+    held_out, kept = hosts.on_first(lambda: _held_out(config, table, about))
     with open_share(config.input, table, hosts) as share:
-        kept = [*share.files, *(str(folder / name) for name in layout.FILES)]
+        kept += [*share.files, *(str(folder / name) for name in layout.FILES)]
         hosts.on_first(lambda: results.check_results(config.output, kept))
+        hosts.on_first(lambda: results.check_report(config.report, kept))
         with watch.stage("read"):
             # A fault in the last row is then found before any long work.
             found = hosts.gather(
@@ -75,7 +74,9 @@ def predict_table(config: PredictConfig, hosts: Hosts) -> str:
             )
     parts = hosts.gather(own)
     renames = writing.new_names(_COLUMNS, names)
-    return hosts.on_first(lambda: _finish(config, table, about, parts, renames, watch))
+    return hosts.on_first(
+        lambda: _finish(config, table, about, parts, held_out, renames, watch)
+    )
 
 
 def _table_options(table: TableOptions, about: dict[str, Any]) -> TableOptions:
@@ -89,6 +90,27 @@ def _table_options(table: TableOptions, about: dict[str, Any]) -> TableOptions:
             "Name that many with --text_columns."
         )
     return table
+
+
+def _label_column(config: PredictConfig, about: dict[str, Any]) -> str:
+    return config.label_column or about.get("label_column", "label")
+
+
+def _held_out(
+    config: PredictConfig, table: TableOptions, about: dict[str, Any]
+) -> tuple[dict[bytes, str], list[str]]:
+    """Gives the held-out labels of `--labelled`, and its files."""
+    plain = TableOptions(
+        text_columns=table.text_columns, encoding=config.labelled_encoding
+    )
+    examples = read_examples(config.labelled, plain, _label_column(config, about))
+    if examples.files and not any(examples.held_out.values()):
+        raise InputError(
+            f"--labelled: {', '.join(examples.files)} has no labelled held-out row. "
+            "Label the rows from `subsa select --holdout`, or score a test table of "
+            "your own by giving it as --input."
+        )
+    return examples.held_out, examples.files
 
 
 def _look_over(share: Share, about: dict[str, Any], name: str) -> tuple[int, set[str]]:
@@ -113,20 +135,16 @@ def _predict(
 ) -> _Answers:
     answers, num_cut = np.zeros(size, _ANSWER), 0
     answers["place"] = -1
-    pairs = collections.Counter[tuple[str, int]]()
-    column = config.label_column or about.get("label_column", "label")
     rows = enumerate(examples_in(share, about.get("entity_columns", ()), config.input))
-    filled = ((row, record, each) for row, (record, each) in rows if each)
+    filled = ((row, each) for row, (_, each) in rows if each)
     with progress_bar("Predicting", total=size, unit="row") as bar:
         while group := list(itertools.islice(filled, _GROUP_ROWS)):
-            places, records, examples = map(list, zip(*group, strict=True))
+            places, examples = map(list, zip(*group, strict=True))
             chances, count = model.chances(examples, bar.update)
             num_cut += count
-            answers["place"][places] = chosen = chances.argmax(axis=1)
+            answers["place"][places] = chances.argmax(axis=1)
             answers["confidence"][places] = chances.max(axis=1)
-            keys = (label_key(label_cell(record, column)) for record in records)
-            pairs.update(p for p in zip(keys, chosen.tolist(), strict=True) if p[0])
-    return _Answers(answers, num_cut, pairs)
+    return _Answers(answers, num_cut)
 
 
 def _finish(
@@ -134,6 +152,7 @@ def _finish(
     table: TableOptions,
     about: dict[str, Any],
     parts: list[_Answers],
+    held_out: dict[bytes, str],
     renames: dict[str, str],
     watch: Stopwatch,
 ) -> str:
@@ -142,40 +161,41 @@ def _finish(
         about["classes"],
     )
     first, second = (renames.get(name, name) for name in _COLUMNS)
-    lines = [
-        f"Predicted {(answers['place'] >= 0).sum():,} of {len(answers):,} rows"
-        + (f": {config.output}" if config.output else "."),
-        *cut_lines(sum(part.num_cut for part in parts)),
-    ]
-    facts = {"model": about.get("run"), "seconds": watch.seconds}
-    if pairs := sum(
-        (part.pairs for part in parts), collections.Counter[tuple[str, int]]()
-    ):
-        places = {label_key(w): i for i, w in enumerate(about.get("label_words", ()))}
-        places |= {label_key(label): place for place, label in enumerate(classes)}
-        counts = collections.Counter[tuple[Any, Any]]()
-        for (key, place), count in pairs.items():
-            counts[places.get(key, key), place] += count
-        facts["accuracy"] = (score := accuracy_of(counts))._asdict()
-        lines += summary.accuracy_lines(
-            score, sorted({k for k, _ in pairs if k not in places})
-        )
+    places = {label_key(w): i for i, w in enumerate(about.get("label_words", ()))}
+    places |= {label_key(label): place for place, label in enumerate(classes)}
     with open_share(config.input, table, Hosts()) as whole:
 
-        def records() -> Iterator[Record]:
+        def answered() -> Iterator[tuple[Record, int, float]]:
             for record, answer in itertools.zip_longest(whole.records(), answers):
                 if record is None or answer is None:
                     raise InputError(
                         f"{config.input} changed during the run. Run again."
                     )
-                place, confidence = answer.item()
-                cells = (
-                    (classes[place], round(confidence, 6))
-                    if place >= 0
-                    else (None, None)
-                )
-                yield record | {first: cells[0], second: cells[1]}
+                yield record, *answer.item()
 
+        def records() -> Iterator[Record]:
+            for record, place, confidence in answered():
+                cells = {first: classes[place], second: round(confidence, 6)}
+                yield record | (cells if place >= 0 else dict.fromkeys(cells))
+
+        rows = zip(answered(), whole.texts(), strict=False)
+        grades = grading.grade(
+            ((record, text, place) for (record, place, _), text in rows),
+            _label_column(config, about),
+            places,
+            held_out,
+        )
+        facts = {"model": about.get("run"), "seconds": watch.seconds, **grades.facts()}
         results.write_results(config.output, writing.Reread(records), config, facts)
-        lines += summary.column_lines(renames, config.output, records())
+        lines = [
+            f"Predicted {(answers['place'] >= 0).sum():,} of {len(answers):,} rows"
+            + (f": {config.output}" if config.output else "."),
+            *cut_lines(sum(part.num_cut for part in parts)),
+            *grades.lines(),
+            *summary.column_lines(renames, config.output, records()),
+        ]
+    if config.report:
+        given, sure = answers["place"], answers["confidence"]
+        page = grades.page(classes, given, sure, config.input)
+        lines.append(results.write_report(config.report, page))
     return "\n".join([*lines, summary.timings(watch)])

@@ -1,5 +1,6 @@
 """`hardpt train`: a labelled table in; a model folder out."""
 
+import collections
 import hashlib
 import json
 import shutil
@@ -17,13 +18,14 @@ from hardpt_jax.pipelines.audit import (
     group_line,
 )
 from hardpt_jax.pipelines.configs import TrainConfig
-from hardpt_jax.problem import Problem, pose
+from hardpt_jax.problem import Problem
 from subsa_jax.data import writing
 from subsa_jax.data.formats.cells import as_text
-from subsa_jax.data.labelled import label_cell
+from subsa_jax.data.labelled import label_cell, label_key
 from subsa_jax.data.texts import encodable, is_blank
 from subsa_jax.models import hub
 from subsa_jax.pipelines import summary
+from subsa_jax.pipelines.grading import Grades
 from subsa_jax.runtime.errors import InputError
 from subsa_jax.runtime.flags import flag_values
 from subsa_jax.runtime.hosts import Hosts
@@ -44,6 +46,7 @@ class _Inputs(NamedTuple):
     task: Task
     tables: inputs.Tables
     problem: Problem
+    tests: dict[Example, Any]  # The held-out rows' labels.
     files: list[str]
 
 
@@ -88,22 +91,23 @@ def train_model(config: TrainConfig, hosts: Hosts, *, tasks: Path) -> str:
     )
     notes = {"run": run, **{name: files.identity() for name, files in models.items()}}
     hosts.on_first(lambda: _write(config, given, fit, notes))
-    return _summary(config, given, fit, paraphrases)
+    grades = hosts.on_first(lambda: _grade(given, fit))
+    return _summary(config, given, fit, paraphrases, grades)
 
 
 def _read(config: TrainConfig, shipped: Path) -> _Inputs:
     rows, table = config.rows, config.table
     task = inputs.settled_task(rows, config.cloze, table, shipped)
-    tables = inputs.read_tables("--labelled", rows.labelled, task, table)
-    others = [
-        inputs.optional_tables("--validation", rows.validation, task, table),
-        inputs.optional_tables("--corpus", config.corpus, task, table),
-    ]
-    problem = pose(task, tables.labelled, *(t.labelled if t else None for t in others))
+    sources = {
+        "--labelled": rows.labelled,
+        "--validation": rows.validation,
+        "--corpus": config.corpus,
+    }
+    read = inputs.read_tables(sources, task, table)
+    problem = inputs.posed(task, read)
     problem.check(config.tuning)
-    return _Inputs(
-        task, tables, problem, [f for t in [tables, *others] if t for f in t.files]
-    )
+    tests = {e: label for own in read.values() for e, label in own.tests.items()}
+    return _Inputs(task, read["--labelled"], problem, tests, inputs.files_of(read))
 
 
 def _locate(config: TrainConfig) -> dict[str, hub.ModelFiles]:
@@ -230,8 +234,24 @@ def _write(
     shutil.rmtree(folder / layout.CHECKPOINTS)
 
 
+def _grade(given: _Inputs, fit: "Fit") -> Grades:
+    from hardpt_jax.saved_model import SavedModel
+
+    classes, pairs = given.problem.classes, collections.Counter[tuple[int | str, int]]()
+    if given.tests:
+        chances, _ = SavedModel(fit.cloze, classes.labels, {}).chances([*given.tests])
+        keys = map(label_key, given.tests.values())
+        truths = [classes.places.get(key, key) for key in keys]
+        pairs.update(zip(truths, chances.argmax(axis=1).tolist(), strict=True))
+    return Grades(pairs, is_held_out=True)
+
+
 def _summary(
-    config: TrainConfig, given: _Inputs, fit: "Fit", paraphrases: list[Example | None]
+    config: TrainConfig,
+    given: _Inputs,
+    fit: "Fit",
+    paraphrases: list[Example | None],
+    grades: Grades,
 ) -> str:
     problem, watch = given.problem, Stopwatch()
     truths = problem.validation.labels.tolist()
@@ -256,4 +276,4 @@ def _summary(
             "Those are the validation rows, which guided training, so expect less."
         )
     watch.seconds = fit.seconds
-    return "\n".join([*lines, summary.timings(watch)])
+    return "\n".join([*lines, *grades.lines(), summary.timings(watch)])

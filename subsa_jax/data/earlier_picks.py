@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from subsa_jax.data.formats.cells import as_text
-from subsa_jax.data.formats.columns import fold
+from subsa_jax.data.holdout import is_held_out
+from subsa_jax.data.identity import our_column
 from subsa_jax.data.labelled import blaming_labelled, each_table
 from subsa_jax.data.shares import Share, open_share
 from subsa_jax.data.tables import Record, TableOptions
@@ -30,12 +31,14 @@ class EarlierPick(NamedTuple):
         text: Its text.
         row_id: Its `row_id` cell.
         row: Its `row` cell.
+        is_held_out: Whether it was set aside as a test, and so is no pick.
     """
 
     where: str
     text: Text | None
     row_id: str
     row: int | None
+    is_held_out: bool = False
 
 
 def vector_id(vector: np.ndarray) -> str:
@@ -100,10 +103,10 @@ def _picks(share: Share, source: str, *, has_texts: bool) -> Iterator[EarlierPic
                 text if has_texts and not is_blank(text) else None,
                 row_id if _ROW_ID.fullmatch(row_id) else "",
                 int(number[1]) if number else None,
+                is_held_out(record),
             )
 
 
 def _our_cell(record: Record, name: str) -> str:
-    """Finds our column, which took a prefix if the user had one by its name."""
-    ours = [key for key in record if re.fullmatch(f"(subsa_)*{name}", fold(key))]
-    return as_text(record[max(ours, key=len)]).strip() if ours else ""
+    column = our_column(record, name)
+    return as_text(record[column]).strip() if column else ""

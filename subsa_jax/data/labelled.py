@@ -3,12 +3,13 @@
 import contextlib
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from subsa_jax.data import locations
 from subsa_jax.data.formats import columns
 from subsa_jax.data.formats.cells import as_text
+from subsa_jax.data.holdout import is_held_out
 from subsa_jax.data.shares import open_share
 from subsa_jax.data.tables import Record, TableOptions
 from subsa_jax.data.texts import Text, digest, is_blank
@@ -25,6 +26,7 @@ class Examples(NamedTuple):
         texts: The texts.
         keys: Each one's `label_key`.
         labels: For each key, the label as the tables first spell it.
+        held_out: Each held-out text's `label_key`, perhaps empty, by its digest.
         num_skipped: Records with no text or no label.
         files: The files read.
     """
@@ -32,6 +34,7 @@ class Examples(NamedTuple):
     texts: list[Text]
     keys: list[str]
     labels: dict[str, Any]
+    held_out: dict[bytes, str]
     num_skipped: int
     files: list[str]
 
@@ -57,12 +60,12 @@ def label_cell(record: Record, column: str) -> Any:
 def read_examples(
     sources: Iterable[str], options: TableOptions, label_column: str
 ) -> Examples:
-    """Reads the labelled rows of some tables, which must hold two classes or more."""
-    found: dict[tuple[bytes, str], Text] = {}
-    labels: dict[str, Any] = {}
+    """Reads the labelled rows of some tables; a text held out in one is out of all."""
+    found: dict[tuple[bytes, str], tuple[Text, Any]] = {}
+    held_out: dict[bytes, str] = {}
     files: list[str] = []
-    names, num_skipped = list(each_table(sources)), 0
-    for name in names:
+    num_skipped = 0
+    for name in each_table(sources):
         present: dict[str, Any] = {}
         with blaming_labelled(), open_share(name, options, Hosts()) as share:
             files += share.files
@@ -70,31 +73,44 @@ def read_examples(
             for row, (record, text) in enumerate(rows):
                 present |= record
                 label = single_label(label_cell(record, label_column), name, row)
-                if is_blank(text) or not (key := label_key(label)):
+                if not is_blank(text) and is_held_out(record):
+                    own = digest(text)
+                    held_out[own] = label_key(label) or held_out.get(own, "")
+                elif is_blank(text) or not label_key(label):
                     num_skipped += 1
-                    continue
-                labels.setdefault(key, label)
-                found.setdefault((digest(text), key), text)
-                if len(found) > MAX_EXAMPLES:
+                else:
+                    found.setdefault((digest(text), label_key(label)), (text, label))
+                if len(found) + len(held_out) > MAX_EXAMPLES:
                     raise InputError(
                         f"{name} passes the limit of {MAX_EXAMPLES:,} examples. "
                         "Choose fewer with `subsa select`."
                     )
-        if present and not columns.has_all(present, [label_column]):
-            raise InputError(
-                f"--labelled: {name} has no column {label_column!r}. Its columns are "
-                f"{columns.listing(present)}. Add one, or choose with --label_column."
-            )
-    if len(labels) < 2:
-        has = (
-            f"only the class {next(iter(labels.values()))!r}" if labels else "no label"
-        )
+        check_label_column(f"--labelled: {name}", present, label_column)
+    kept = [(key, *row) for (own, key), row in found.items() if own not in held_out]
+    labels: dict[str, Any] = {}
+    for key, _, label in kept:
+        labels.setdefault(key, label)
+    texts, keys = [text for _, text, _ in kept], [key for key, _, _ in kept]
+    return Examples(texts, keys, labels, held_out, num_skipped, files)
+
+
+def check_label_column(where: str, present: Collection[str], column: str) -> None:
+    """Refuses a table whose rows, if it has any, lack the column for their labels."""
+    if present and not columns.has_all(present, [column]):
         raise InputError(
-            f"--labelled: {', '.join(names)} has {has} in its column {label_column!r}."
-            " Label rows of two classes or more."
+            f"{where} has no column {column!r}. Its columns are "
+            f"{columns.listing(present)}. Add one, or choose with --label_column."
         )
-    keys = [key for _, key in found]
-    return Examples(list(found.values()), keys, labels, num_skipped, files)
+
+
+def check_classes(where: str, labels: Sequence[Any], num_held_out: int = 0) -> None:
+    """Refuses rows whose distinct labels are under two."""
+    if len(labels) < 2:
+        has = f"only the class {as_text(labels[0])!r}" if labels else "no label"
+        besides = " outside its held-out rows" if num_held_out else ""
+        raise InputError(
+            f"{where} has {has}{besides}. Label rows of two classes or more."
+        )
 
 
 def each_table(sources: Iterable[str]) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """`subsa benchmark`: runs suites, and writes their results, tables and plots.
 
 Timed work runs in child processes, and this process leaves the devices alone until
-the last suite, since an accelerator may serve only one process at a time.
+the last suites, since an accelerator may serve only one process at a time.
 """
 
 import contextlib
@@ -13,7 +13,11 @@ from typing import Any
 
 from subsa_jax.experiments import children, trials
 from subsa_jax.experiments.bench import Bench
-from subsa_jax.experiments.benchmark_config import SUITES, BenchmarkConfig
+from subsa_jax.experiments.benchmark_config import (
+    LABELLED_SUITES,
+    SUITES,
+    BenchmarkConfig,
+)
 from subsa_jax.experiments.sources import Sources
 from subsa_jax.experiments.suites import (
     cover,
@@ -21,6 +25,7 @@ from subsa_jax.experiments.suites import (
     embedding,
     many_hosts,
     quality,
+    rounds,
     scaling,
     scoring,
     speed,
@@ -37,7 +42,7 @@ from subsa_jax.runtime.provenance import provenance
 
 _MODULES: dict[str, Any] = {
     module.__name__.rpartition(".")[2]: module
-    for module in (speed, embedding, cover, scaling, disk, scoring, quality)
+    for module in (speed, embedding, cover, scaling, disk, scoring, quality, rounds)
 }
 _PEER_PACKAGES = ("apricot-select", "submodlib-py", "sentence-transformers", "torch")
 _HOW_TO_READ = (
@@ -85,8 +90,9 @@ def _open(config: BenchmarkConfig, hosts: Hosts, tasks: Path) -> Bench:
     call = children.call if hosts.count == 1 else lambda work: work()
     sources = Sources(config, call, tasks)
     suites = config.suites if hosts.count == 1 else ("scaling",)
-    if "quality" in suites:
-        quality.check(config, sources)
+    for suite in LABELLED_SUITES:
+        if suite in suites:
+            _MODULES[suite].check(config, sources)
     models = _models(config, suites, sources)
     folder = make_folder("--output_dir", config.output_dir)
     for name in ("results.json", "results.md", *(f"{suite}.png" for suite in SUITES)):
@@ -121,7 +127,7 @@ def _models(
     """Finds each model that will be needed, and gives its revision."""
     flags = {"scoring_model"} if "scoring" in suites else set()
     for suite in suites:
-        has_texts = suite == "quality" and sources.labelled[0].rows is None
+        has_texts = suite in LABELLED_SUITES and sources.labelled[0].rows is None
         if suite in ("embedding", "scoring") or has_texts or not config.embeddings:
             flags.add("speed_model" if suite == "speed" else "model")
     return {

@@ -11,8 +11,9 @@ from subsa_jax.runtime.cluster import HostOptions
 from subsa_jax.runtime.errors import InputError
 from subsa_jax.selection.methods import METHODS
 
-# In running order. Quality is last since it takes the devices for this process.
-SUITES = ("speed", "embedding", "cover", "scaling", "disk", "scoring", "quality")
+# In running order. The labelled suites are last: they take this process's devices.
+LABELLED_SUITES = "quality", "rounds"
+SUITES = "speed", "embedding", "cover", "scaling", "disk", "scoring", *LABELLED_SUITES
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -21,7 +22,7 @@ class BenchmarkConfig:
 
     Attributes:
         suites: What to measure: speed, embedding, cover, scaling, disk, scoring,
-            quality.
+            quality, rounds.
         output_dir: The folder for results.json, results.md and the plots. A run
             with the same settings resumes there, and may add suites.
         scratch_dir: Where generated pools lie while in use, if not in --output_dir.
@@ -29,13 +30,13 @@ class BenchmarkConfig:
             pools. Without it, the texts in --data_dir or else the built-in sample.
         embeddings: Vectors to use in place of embedding those texts: a .npy file,
             a glob of them, or a folder from `subsa embed`.
-        label_column: The labels in --input, for the quality suite.
+        label_column: The labels in --input, for the quality and rounds suites.
         data_dir: A folder of labelled sets, as NAME/train.jsonl.gz and
             NAME/test.jsonl.gz.
         sets: The sets to use from --data_dir.
         model: The sentence encoder of every suite but speed.
         speed_model: The speed suite's encoder, which sets its dimensions.
-        budget: The picks wherever no other flag sets them.
+        budget: The picks wherever no other flag sets them, as in each of the rounds.
         repeats: How many warm calls to time.
         repeat_seconds: A contender stops repeating once its warm calls have taken
             this long.

@@ -19,7 +19,15 @@ class Probe(NamedTuple):
 
     def predict(self, vectors: Float[np.ndarray, "rows dim"]) -> np.ndarray:
         """Gives each row's likeliest class."""
-        return self.classes[(vectors @ self.weights + self.biases).argmax(axis=1)]
+        return self.classes[self.chances(vectors).argmax(axis=1)]
+
+    def chances(
+        self, vectors: Float[np.ndarray, "rows dim"]
+    ) -> Float[np.ndarray, "rows classes"]:
+        """Gives each row's probability of each class."""
+        from scipy.special import softmax
+
+        return softmax(vectors @ self.weights + self.biases, axis=1)
 
 
 def fit_probe(

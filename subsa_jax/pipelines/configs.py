@@ -34,6 +34,38 @@ class EncodeOptions:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class RoundOptions:
+    """What a round holds out, and what it favours.
+
+    Attributes:
+        holdout: How many more rows to draw at random and mark as a test. They are
+            labelled with the picks, and no command learns from them.
+        predictions: A table with the texts and a model's `confidence`. The picks
+            then come from the rows that it is least sure of.
+        unsure_share: The share of the pool that those rows make up. [0.5]
+    """
+
+    holdout: int = 0
+    predictions: str | None = None
+    unsure_share: float | None = None
+
+    def __post_init__(self) -> None:
+        check_count("--holdout", self.holdout, least=0)
+        _refuse_empty(self, "predictions")
+        if self.unsure_share is not None and not self.predictions:
+            raise InputError("--unsure_share is for --predictions. Give that too.")
+        if self.unsure_share is not None and not 0 < self.unsure_share <= 1:
+            raise InputError("--unsure_share is above 0 and at most 1, as in 0.25.")
+
+
+def _refuse_empty(config: object, *names: str) -> None:
+    """Stops an unset shell variable from quietly meaning a default."""
+    for name in names:
+        if getattr(config, name) == "":
+            raise InputError(f"--{name} is empty. Name a file, or leave the flag out.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class SelectConfig:
     """The flags of `subsa select`.
 
@@ -45,9 +77,10 @@ class SelectConfig:
             folder from `subsa embed`. Without it the texts are embedded.
         labelled: Rows picked in earlier rounds, which count as picks and are not
             picked again. A table or a glob; may be given several times.
-        labelled_encoding: The encoding of those tables.
+        labelled_encoding: The encoding of those tables, and of --predictions.
         output: The table of picks, in the format of its extension. Without it, CSV
             on standard output.
+        report: An HTML page that maps the pool, the picks and what they miss.
         cache_dir: Where embeddings and compiled programs are kept for later runs;
             empty to keep none. [~/.cache/subsa]
     """
@@ -58,8 +91,10 @@ class SelectConfig:
     labelled: tuple[str, ...] = dataclasses.field(default=(), metadata=REPEATABLE)
     labelled_encoding: str = "utf-8"
     output: str = ""
+    report: str = ""
     cache_dir: str = dataclasses.field(default_factory=default_cache_dir)
     selection: SelectOptions = SelectOptions()
+    round: RoundOptions = RoundOptions()
     handout: HandoutOptions = HandoutOptions()
     table: TableOptions = TableOptions()
     encoder: EncodeOptions = EncodeOptions()
@@ -74,6 +109,10 @@ class SelectConfig:
             raise InputError(
                 "--model, --dtype and --shard_rows say how to embed, but --embeddings "
                 "gives the vectors. Leave out one or the other."
+            )
+        if self.round.predictions and self.embeddings and not self.input:
+            raise InputError(
+                "--predictions are matched to rows by their texts. Give --input too."
             )
         self.handout.check(
             self.output,
@@ -106,10 +145,3 @@ class EmbedConfig:
         _refuse_empty(self, "input")
         if not self.output:
             raise InputError("Say where the vectors go, as in --output=vectors.npy.")
-
-
-def _refuse_empty(config: object, *names: str) -> None:
-    """Stops an unset shell variable from quietly meaning the built-in sample."""
-    for name in names:
-        if getattr(config, name) == "":
-            raise InputError(f"--{name} is empty. Name a file, or leave the flag out.")

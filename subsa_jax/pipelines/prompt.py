@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from subsa_jax.data import writing
+from subsa_jax.data import holdout, writing
 from subsa_jax.data.formats.base import TableOptions
-from subsa_jax.data.labelled import label_cell, label_key, read_examples
+from subsa_jax.data.labelled import Examples, check_classes, read_examples
 from subsa_jax.data.shares import Share, open_share
 from subsa_jax.data.tables import Record
 from subsa_jax.data.texts import Text, is_blank
 from subsa_jax.models import hub
-from subsa_jax.pipelines import results, summary
+from subsa_jax.pipelines import grading, results, summary
 from subsa_jax.pipelines.labellers import open_labeller
 from subsa_jax.pipelines.prompt_config import PromptConfig
 from subsa_jax.pipelines.wording import Wording, settled_task
@@ -23,7 +23,6 @@ from subsa_jax.prompting.retrieval import Retriever
 from subsa_jax.runtime.errors import InputError
 from subsa_jax.runtime.hosts import Hosts
 from subsa_jax.runtime.progress import Stopwatch, progress_bar
-from subsa_jax.tasks.metrics import accuracy
 
 MAX_ROWS = 1_000_000  # The table is held in memory.
 
@@ -31,7 +30,7 @@ MAX_ROWS = 1_000_000  # The table is held in memory.
 class _Done(NamedTuple):
     """One process's rows, and what became of them."""
 
-    records: list[Record]
+    rows: list[tuple[Record, Text]]
     cells: dict[str, list[Any]]
     tally: dict[str, int]
 
@@ -54,11 +53,10 @@ def label_rows(config: PromptConfig, hosts: Hosts, *, tasks: Path) -> str:
         text_columns=table.text_columns, encoding=config.labelled_encoding
     )
     with watch.stage("read"), open_share(config.input, table, hosts) as share:
-        examples = hosts.on_first(
-            lambda: read_examples(config.labelled, plain, config.label_column)
-        )
+        examples = hosts.on_first(lambda: _examples(config, plain))
         inputs = [*share.files, *examples.files]
         hosts.on_first(lambda: results.check_results(config.output, inputs))
+        hosts.on_first(lambda: results.check_report(config.report, inputs))
         wording = hosts.together(
             lambda: Wording(config, task, examples, share.text_columns)
         )
@@ -71,6 +69,15 @@ def label_rows(config: PromptConfig, hosts: Hosts, *, tasks: Path) -> str:
         own = hosts.together(lambda: _label(config, wording, rows, queries))
     parts = hosts.gather(own)
     return hosts.on_first(lambda: _finish(config, wording, parts, watch))
+
+
+def _examples(config: PromptConfig, options: TableOptions) -> Examples:
+    examples = read_examples(config.labelled, options, config.label_column)
+    where = (
+        f"--labelled: the column {config.label_column!r} of {', '.join(examples.files)}"
+    )
+    check_classes(where, list(examples.labels.values()), len(examples.held_out))
+    return examples
 
 
 def _read(share: Share) -> list[tuple[Record, Text]]:
@@ -135,17 +142,16 @@ def _label(
         "cut": sum(query != text for query, text in zip(queries, texts, strict=True)),
         "known": sum(retriever.knows(texts[place]) for place in places),
     }
-    cells["is_filled"] = [not is_blank(text) for text in texts]
-    return _Done([record for record, _ in rows], cells, tally)
+    return _Done(rows, cells, tally)
 
 
 def _finish(
     config: PromptConfig, wording: Wording, parts: list[_Done], watch: Stopwatch
 ) -> str:
-    records = [record for part in parts for record in part.records]
+    rows = [row for part in parts for row in part.rows]
     cells = {n: [c for part in parts for c in part.cells[n]] for n in parts[0].cells}
     tally = {name: sum(part.tally[name] for part in parts) for name in parts[0].tally}
-    is_filled, lines = cells.pop("is_filled"), _tally_lines(config, wording, tally)
+    lines, page = _tally_lines(config, wording, tally), ""
     facts: dict[str, Any] = {
         "model": wording.model and wording.model.identity(),
         "encoder": hub.locate(config.examples.encoder).identity(),
@@ -159,20 +165,25 @@ def _finish(
                 f"{num_unclear:,} replies were no label, or were cut off at "
                 "--max_new_tokens; their prediction is empty, and `reply` has the text."
             )
-        keys = [label_key(label_cell(r, config.label_column)) for r in records]
-        scored = [place for place, key in enumerate(keys) if key and is_filled[place]]
-        if scored:
-            truths = [classes.places.get(keys[place], keys[place]) for place in scored]
-            score = accuracy(truths, [guesses[place] for place in scored])
-            facts["accuracy"] = score._asdict()
-            strangers = sorted({truth for truth in truths if isinstance(truth, str)})
-            lines += summary.accuracy_lines(score, strangers)
+        given = [-1 if guess is None else guess for guess in guesses]
+        grades = grading.grade(
+            ((*row, place) for row, place in zip(rows, given, strict=True)),
+            config.label_column,
+            classes.places,
+            wording.examples.held_out,
+        )
+        facts |= grades.facts()
+        lines += grades.lines()
+        if config.report:
+            sure = np.array(cells["confidence"], float)
+            page = grades.page(classes.labels, np.array(given), sure, config.input)
         cells["prediction"] = [
             None if g is None else classes.labels[g] for g in guesses
         ]
-    extended, renames = writing.add_columns(records, dict(cells))
+    extended, renames = writing.add_columns([record for record, _ in rows], dict(cells))
     results.write_results(config.output, extended, config, facts)
     lines += summary.column_lines(renames, config.output, extended)
+    lines += [results.write_report(config.report, page)] if page else []
     return "\n".join([*lines, summary.timings(watch)])
 
 
@@ -194,6 +205,7 @@ def _tally_lines(
         f"{tally['filled']:,} of {tally['rows']:,} rows, with "
         f"{tally['examples'] / max(tally['filled'], 1):.1f} examples in a prompt on "
         f"average{f': {config.output}' if config.output else '.'}",
+        *holdout.kept_out_lines(len(examples.held_out), "the prompts"),
         *(f"{tally[name]:,} {note}." for name, note in notes.items() if tally[name]),
     ]
     return lines + summary.word_lines(words)

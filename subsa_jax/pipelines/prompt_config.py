@@ -92,11 +92,12 @@ class PromptConfig:
         labelled: The examples: a table or a glob with texts and labels. May be given
             several times.
         labelled_encoding: The encoding of those tables.
-        label_column: Where the labels are. If the input has it too, accuracy is
-            reported.
+        label_column: Where the labels are. Accuracy is reported on held-out rows, or
+            else on the input's own labels.
         input: The table to label: a file, a glob, a URL or a Hugging Face data set.
         output: Its rows with their predictions, in the format of the extension.
             Without it, CSV on standard output.
+        report: An HTML page with each class's scores, and the confusion matrix.
         prompts_only: Write each row's prompt instead of asking a model.
         max_new_tokens: The longest reply from an endpoint; by default, enough for a
             label. A model that reasons first needs far more.
@@ -110,6 +111,7 @@ class PromptConfig:
     label_column: str = "label"
     input: str = ""
     output: str = ""
+    report: str = ""
     prompts_only: bool = False
     max_new_tokens: int | None = None
     cache_dir: str = dataclasses.field(default_factory=default_cache_dir)
@@ -131,6 +133,8 @@ class PromptConfig:
                 "Name a model, as in --model=HuggingFaceTB/SmolLM2-135M-Instruct, or "
                 "ask for --prompts_only."
             )
+        if self.report and self.prompts_only:
+            raise InputError("--report shows predictions. Leave out --prompts_only.")
         is_remote = bool(self.endpoint.base_url)
         if (is_remote or self.prompts_only) and self.local != LocalOptions():
             raise InputError(

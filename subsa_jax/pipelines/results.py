@@ -3,11 +3,13 @@
 import contextlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import PurePath
 from typing import Any
 
 from subsa_jax.data import locations, writing
 from subsa_jax.data.formats.base import Form
 from subsa_jax.data.tables import Record
+from subsa_jax.runtime.errors import InputError
 from subsa_jax.runtime.provenance import provenance
 
 RUN_FORMAT, RUN_VERSION = "subsa-run", 1
@@ -54,6 +56,27 @@ def write_results(
             stack.enter_context(locations.writing(name)).write(text.encode())
         with locations.staged(output) as path:
             writing.write_table(path, records, form)
+
+
+def check_report(report: str, inputs: Iterable[str]) -> None:
+    """Refuses, before any long work, a `--report` that could not be written."""
+    if report:
+        if not report.lower().endswith((".html", ".htm")):
+            raise InputError(f"--report={report} is a web page. End it with .html.")
+        locations.check_output(report, inputs=list(filter(None, inputs)))
+
+
+def shown_name(source: str) -> str:
+    """Names a source on a page that may be shared: with no folder, and no URL's key."""
+    path = source.partition("?")[0] if locations.is_url(source) else source
+    return PurePath(path).name or path
+
+
+def write_report(report: str, page: str) -> str:
+    """Writes a page, and gives the summary's line about it."""
+    with locations.writing(report) as file:
+        file.write(page.encode())
+    return f"Report: {report}"
 
 
 def _run_record(output: str) -> str:

@@ -29,6 +29,21 @@ class Matches(NamedTuple):
     num_unknown: int
 
 
+class Earlier(NamedTuple):
+    """Where the picks of earlier rounds are, and the rows that they held out."""
+
+    picks: Matches
+    held_out: Matches
+
+
+def match_rounds(
+    records: Sequence[EarlierPick], census: Census | None, hosts: Hosts
+) -> Earlier:
+    """Does `match` on both kinds of record."""
+    kinds = ([r for r in records if r.is_held_out == kind] for kind in (False, True))
+    return Earlier(*(match(kind, census, hosts) for kind in kinds))
+
+
 def match(picks: Sequence[EarlierPick], census: Census | None, hosts: Hosts) -> Matches:
     """Looks for each pick by `row_id`, which survives an edit, and then by text."""
     if census is None:

@@ -2,12 +2,13 @@
 
 import contextlib
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from subsa_jax.data import locations, writing
+from subsa_jax.data import holdout, locations, writing
 from subsa_jax.data.annotation.handout import Handout, hand_out
 from subsa_jax.data.census import Census
 from subsa_jax.data.earlier_picks import read_earlier_picks, vector_id
@@ -20,6 +21,9 @@ from subsa_jax.data.texts import Text, digest, row_id
 from subsa_jax.data.vectors import Vectors, as_vectors
 from subsa_jax.pipelines import results, rounds, shards, summary
 from subsa_jax.pipelines.configs import SelectConfig
+from subsa_jax.pipelines.narrowing import Narrowing
+from subsa_jax.reports.pool_map import survey_pool
+from subsa_jax.reports.selection_page import selection_page
 from subsa_jax.runtime import devices
 from subsa_jax.runtime.errors import InputError
 from subsa_jax.runtime.hosts import Hosts
@@ -59,38 +63,44 @@ class _Run:
     def select(self) -> str:
         config, hosts = self.config, self.hosts
         with self.watch.stage("read"):
-            stored, matches = self._read()
+            stored, earlier = self._read()
             if stored:
                 vectors = self._stored_vectors(stored)
         if not stored:
             with self.watch.stage("embed"):
                 vectors = self._embedded_vectors()
         with self.watch.stage("select"):
-            pool, chosen = self._pool(vectors, matches)
-            picks = select_from(pool, self.budget, config.selection, chosen)
+            pool, chosen = self._pool(vectors, earlier)
+            held = self.narrowing.hold_out(pool, chosen)
+            pool = pool.without(held)
+            favoured = self.narrowing.favoured(pool, chosen)
+            picks = select_from(favoured, self.budget, config.selection, chosen)
         with self.watch.stage("coverage"):
             rows = np.concatenate([chosen, picks.indices])
             coverage = compare_with_random(pool, rows, seed=config.selection.seed)
         with self.watch.stage("write"):
             columns = self.share.text_columns if self.share else ()
             handout = hand_out(
-                self._records(pool, picks), columns, config.handout, config.output
+                self._records(pool, picks, held), columns, config.handout, config.output
             )
             figures = {"num_earlier": len(chosen), "coverage": coverage._asdict()}
             hosts.on_first(lambda: self._write(handout, figures))
+        pages = [self._report(pool, picks, chosen)] if config.report else []
         more = f", after {len(chosen):,} earlier ones," if len(chosen) else ""
         return "\n".join(
             [
                 *self.lines,
+                *self.narrowing.lines,
                 f"Picked {self.budget:,} rows{more} with {config.selection.method} on "
                 f"{devices.describe()}{f': {config.output}' if config.output else '.'}",
                 *handout.lines,
+                *pages,
                 summary.timings(self.watch),
                 *summary.coverage_lines(coverage, config.selection.method),
             ]
         )
 
-    def _read(self) -> tuple[EmbeddingFiles | None, rounds.Matches]:
+    def _read(self) -> tuple[EmbeddingFiles | None, rounds.Earlier]:
         config, hosts, stored = self.config, self.hosts, None
         if self.source:
             opened = open_share(self.source, config.table, hosts)
@@ -98,35 +108,40 @@ class _Run:
         if pattern := config.embeddings:
             stored = hosts.on_first(lambda: EmbeddingFiles(pattern))
         columns = self.share.text_columns if self.share else ()
-        earlier, inputs = hosts.on_first(
+        records, inputs = hosts.on_first(
             lambda: read_earlier_picks(
                 config.labelled, columns, config.labelled_encoding
             )
         )
         inputs += self.share.files if self.share else ()
         inputs += [*stored.files, stored.manifest_name] if stored else []
+        self.narrowing = Narrowing(config, columns, hosts)
+        inputs += self.narrowing.files
+        hosts.on_first(lambda: results.check_report(config.report, inputs))
         beside = config.handout.files_beside(config.output)
         hosts.on_first(lambda: results.check_results(config.output, inputs, beside))
 
         if not self.share:
-            return stored, rounds.match(earlier, None, hosts)
+            return stored, rounds.match_rounds(records, None, hosts)
         census = shards.count_texts(self.share, self.source, config.encoder, hosts)
-        self.census, matches = census, rounds.match(earlier, census, hosts)
+        self.census, earlier = census, rounds.match_rounds(records, census, hosts)
         self.lines.append(
             summary.rows_read(census, config.input or "the built-in sample")
         )
         num_closed = {
             "blank": census.num_blank,
             "repeated": census.num_repeated,
-            "already labelled": len(np.unique(matches.rows)),
+            "already labelled": len(np.union1d(*(each.rows for each in earlier))),
+            "to hold out": config.round.holdout,
         }
         why = ", ".join(f"{n:,} {kind}" for kind, n in num_closed.items() if n)
         check_budget(
             self.budget,
-            census.num_rows - sum(num_closed.values()),
+            max(census.num_rows - sum(num_closed.values()), 0),
             f" (of {census.num_rows:,}: {why})" if why else "",
         )
-        return stored, matches
+        self.narrowing.match(census)
+        return stored, earlier
 
     def _stored_vectors(self, stored: EmbeddingFiles) -> Vectors:
         census, pattern = self.census, self.config.embeddings
@@ -172,8 +187,9 @@ class _Run:
         dim = max(hosts.gather(own.dim if own else 0))
         return own or as_vectors(np.empty((0, dim), config.encoder.dtype))
 
-    def _pool(self, vectors: Vectors, matches: rounds.Matches) -> tuple[Pool, Any]:
-        """Builds the pool, and lists its rows that were picked before."""
+    def _pool(self, vectors: Vectors, earlier: rounds.Earlier) -> tuple[Pool, Any]:
+        """Builds the pool less its held-out rows, and lists those picked before."""
+        matches = earlier.picks
         hosts, usable = self.hosts, self.census.usable if self.census else None
         absent, num_lost = matches.absent_texts, matches.num_unknown
         if self.config.embeddings:  # Their model may be one that we cannot run.
@@ -194,45 +210,71 @@ class _Run:
             )
         pool = Pool(vectors, usable, hosts)
         appended = np.arange(pool.num_rows - len(absent), pool.num_rows)
-        numbered = rounds.numbered_rows(matches.numbered, pool)
-        return pool, np.unique(np.concatenate([matches.rows, numbered, appended]))
+        picked, held = (
+            np.union1d(each.rows, rounds.numbered_rows(each.numbered, pool))
+            for each in earlier
+        )
+        self.lines += holdout.kept_out_lines(len(held), "the pool")
+        return pool.without(held), np.setdiff1d(np.append(picked, appended), held)
 
     def _embed(self, texts: list[Text]) -> np.ndarray:
         from subsa_jax.models.sentence import load_encoder
 
         return load_encoder(self.config.encoder.model).encode(texts)
 
-    def _records(self, pool: Pool, picks: Selection) -> list[Record]:
-        """Gives the picked rows in pick order, with our columns."""
-        rows = picks.indices.tolist()
+    def _records(self, pool: Pool, picks: Selection, held: np.ndarray) -> list[Record]:
+        """Gives the picked rows in pick order, then the held-out, with our columns."""
+        indices = np.append(picks.indices, held)
+        rows, blanks = indices.tolist(), [None] * len(held)
         if self.share:
-            own = self.hosts.together(lambda: self._fetch(picks.indices))
-            found = {
-                row: v for part in self.hosts.gather(own) for row, v in part.items()
-            }
-            records, ids = zip(*(found[row] for row in rows), strict=True)
+            found = self._fetch(indices)
+            records = [found[row][0] for row in rows]
+            ids = [row_id(found[row][1]) for row in rows]
         else:
-            records = ({},) * len(rows)
-            ids = tuple(map(vector_id, pool.take(picks.indices)))
-        ranks = range(1, len(rows) + 1)
-        ours = {"row": rows, "row_id": ids, "rank": ranks, "gain": picks.gains.tolist()}
+            records, ids = [{}] * len(rows), list(map(vector_id, pool.take(indices)))
+        ours: dict[str, Sequence[Any]] = {
+            "row": rows,
+            "row_id": ids,
+            "rank": [*range(1, self.budget + 1), *blanks],
+            "gain": [*picks.gains.tolist(), *blanks],
+        }
+        if blanks:
+            roles = [holdout.TRAIN] * self.budget + [holdout.HOLDOUT] * len(held)
+            ours[holdout.ROLE] = roles
         extended, renames = writing.add_columns(records, ours)
         self.lines += summary.rename_lines(renames)
         return extended
 
-    def _fetch(self, rows: np.ndarray) -> dict[int, tuple[Record, str]]:
-        """Reads this process's picked records again, since none was kept."""
+    def _fetch(self, rows: np.ndarray) -> dict[int, tuple[Record, Text]]:
+        """Reads some of the table's records again, since none was kept."""
+        parts = self.hosts.gather(self.hosts.together(lambda: self._fetch_own(rows)))
+        return {row: found for part in parts for row, found in part.items()}
+
+    def _fetch_own(self, rows: np.ndarray) -> dict[int, tuple[Record, Text]]:
         assert self.share and self.census
         first, keys = self.census.first_row, self.census.keys
         places = {int(row) - first for row in rows if 0 <= row - first < len(keys)}
         found = {
-            first + place: (record, row_id(text))
+            first + place: (record, text)
             for place, record, text in self.share.records_at(places)
             if digest(text) == keys[place : place + 1].tobytes()
         }
         if len(found) < len(places):
             raise shards.changed_while_read(self.source)
         return found
+
+    def _report(self, pool: Pool, picks: Selection, chosen: np.ndarray) -> str:
+        config, options = self.config, self.config.selection
+        with self.watch.stage("report"):
+            survey = survey_pool(pool, picks.indices, chosen, seed=options.seed)
+            found = self._fetch(survey.rows) if self.share else {}
+            texts = {row: text for row, (_, text) in found.items()}
+            given = config.input or config.embeddings
+            source = results.shown_name(given) if given else "the built-in sample"
+            page = selection_page(survey, texts, source=source, method=options.method)
+            return self.hosts.on_first(
+                lambda: results.write_report(config.report, page)
+            )
 
     def _write(self, handout: Handout, figures: dict[str, Any]) -> None:
         census, manifest = self.census, self.manifest

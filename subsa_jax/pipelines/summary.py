@@ -44,10 +44,12 @@ def coverage_lines(coverage: "Coverage", method: str) -> list[str]:
     return lines
 
 
-def accuracy_lines(score: Accuracy, strangers: Sequence[str]) -> list[str]:
+def accuracy_lines(
+    score: Accuracy, strangers: Sequence[str], kind: str = "labelled"
+) -> list[str]:
     """Sets accuracy beside the majority class, and names labels that no example has."""
     lines = [
-        f"Accuracy: {score.value:.1%} of {score.num_rows:,} labelled rows (95% "
+        f"Accuracy: {score.value:.1%} of {score.num_rows:,} {kind} rows (95% "
         f"interval {score.low:.1%} to {score.high:.1%}), beside {score.majority:.1%} "
         "for the majority class."
     ]

@@ -9,6 +9,7 @@ rankings are always the whole pool's, and the methods that give them are collect
 (see `runtime.hosts`). Per-row values are only ever this process's own.
 """
 
+import copy
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -51,16 +52,33 @@ class Pool:
         hosts: Hosts | None = None,
     ) -> None:
         self.vectors = vectors
-        self.usable = np.ones(vectors.num_rows, bool) if usable is None else usable
         self.hosts = hosts or Hosts()
-        own = vectors.num_rows, int(np.count_nonzero(self.usable))
+        self._count(np.ones(vectors.num_rows, bool) if usable is None else usable)
+        self.dim = vectors.dim
+        self.num_passes = 0
+        self._slabs = Slabs(vectors)
+
+    def narrowed(self, usable: Bool[np.ndarray, " own"]) -> "Pool":
+        """Gives a pool of only these rows, which shares what is on the devices."""
+        pool = copy.copy(self)
+        pool._count(usable)
+        return pool
+
+    def without(self, rows: Int[np.ndarray, " rows"]) -> "Pool":
+        """Gives a pool that skips these rows too."""
+        if not len(rows):
+            return self
+        usable = self.usable.copy()
+        usable[self.own(rows)[1]] = False
+        return self.narrowed(usable)
+
+    def _count(self, usable: Bool[np.ndarray, " own"]) -> None:
+        self.usable = usable
+        own = self.vectors.num_rows, int(np.count_nonzero(usable))
         counts = np.array([(0, 0), *self.hosts.gather(own)]).cumsum(axis=0)
         self.first_row, self._first_rank = map(int, counts[self.hosts.index])
         self.num_rows, self.num_usable = map(int, counts[-1])
         self._num_own_usable = own[1]
-        self.dim = vectors.dim
-        self.num_passes = 0
-        self._slabs = Slabs(vectors)
 
     def own(self, rows: Int[np.ndarray, " rows"]) -> tuple[np.ndarray, np.ndarray]:
         """Says which of these rows are this process's, and where it keeps those."""

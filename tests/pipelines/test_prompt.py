@@ -226,7 +226,7 @@ def test_prompts_need_no_model():
     ("labels", "typed", "message"),
     [
         (["a", "A "], "", "l.csv has only the class 'a'"),
-        (["", " "], "", "l.csv has no label in its column 'label'"),
+        (["", " "], "", "the column 'label' of l.csv has no label"),
         (["a", "b"], "--label_column=topic", "no column 'topic'. Its columns are 'id'"),
         (["a", "b " * 200], "", "leaves no room"),
         (["a", "b"], "--max_tokens=129", "more than the 128"),
@@ -259,3 +259,14 @@ def test_a_model_too_big_is_refused_from_its_configuration(tiny):
     transformers.AutoTokenizer.from_pretrained(tiny).save_pretrained("huge")
     with pytest.raises(InputError, match="bfloat16"):
         prompt("--model=huge")
+
+
+def test_held_out_rows_are_in_no_prompt_but_their_own_and_are_scored(tiny, messages):
+    roles = ["train"] * 9 + ["holdout"] * 3
+    save("l.csv", messages[:12], label=WORDS * 4, role=roles)
+    prompt("--prompts_only")
+    assert not any(text in column("p.csv", "prompt")[3] for text in messages[9:12])
+    text = prompt(f"--model={tiny} --max_examples=1 --report=r.html")
+    share = np.mean(np.equal(column("p.csv", "prediction")[:3], WORDS))
+    assert f"{share:.1%} of 3 held-out rows" in text
+    assert "These are the held-out rows" in Path("r.html").read_text()

@@ -20,6 +20,7 @@ from subsa_jax.prompting.replies import match_label
 from subsa_jax.prompting.retrieval import Candidates
 from subsa_jax.runtime.checks import choice
 from subsa_jax.runtime.errors import InputError
+from subsa_jax.runtime.progress import note
 from subsa_jax.tasks.definition import Task
 from subsa_jax.tasks.splits import Row, Splits
 from subsa_jax.tasks.template import Template, one_line
@@ -53,6 +54,8 @@ class ChoiceExam:
                 f"A server cannot score the answers of {task.name}. Name its model "
                 "with --server_model, and give a --model that runs here."
             )
+        if task.cloze.entity_columns and task.template is None:
+            note(f"The prompts of {task.name} do not say which entities are meant.")
         self.respondent = respondent
         self._task, self._splits, self._options = task, splits, options
         self._is_mean = choice("scoring", task.scoring, ("sum", "mean")) == "mean"
