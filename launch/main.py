@@ -17,7 +17,7 @@ HARDPT_COMMANDS = {
     "audit": "find the labels that are likely to be wrong",
     "train": "prompt-tune a classifier on a few labels, of which some may be wrong",
     "predict": "classify a table's rows with a trained model",
-    "evaluate": "compare HardPT with prompt tuning on few-shot draws",
+    "evaluate": "rerun the HardPT paper's experiments",
     "benchmark": "measure the audit's quality, and training's speed and memory",
 }
 

@@ -3,7 +3,7 @@
 import functools
 from pathlib import Path
 
-from hardpt_jax.experiments import audit_suite, reward_suite, speed_suites
+from hardpt_jax.experiments import audit_suite, loop_suite, reward_suite, speed_suites
 from hardpt_jax.experiments.configs import BenchmarkConfig
 from hardpt_jax.options import DEFAULT_MODEL
 from subsa_jax.experiments import children
@@ -29,6 +29,7 @@ _SUITES = {
         speed_suites.report_trains,
     ),
     "rewards": (reward_suite.cases, reward_suite.measure, reward_suite.report),
+    "loop": (loop_suite.cases, loop_suite.measure, loop_suite.report),
 }
 
 

@@ -16,7 +16,7 @@ from subsa_jax.runtime.cluster import HostOptions, default_cache_dir
 from subsa_jax.runtime.errors import InputError
 from subsa_jax.runtime.flags import without
 
-SUITES = "audit", "step", "train", "rewards"
+SUITES = "audit", "step", "train", "rewards", "loop"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -128,7 +128,8 @@ class BenchmarkConfig:
 
     Attributes:
         suites: audit, against cleanlab; step, against PyTorch; train, the whole
-            command's time and memory; and rewards, the proxy against fine-tuning.
+            command's time and memory; rewards, the proxy against fine-tuning; and
+            loop, cover and HardPT against random picks and a linear probe.
         sets: The audit's tasks, or folders of tables with `text` and `label`.
         seeds: The audit's draws, and the others' repeats.
         steps: Those of a training run.
@@ -138,7 +139,7 @@ class BenchmarkConfig:
         model: The masked language model.
     """
 
-    suites: tuple[str, ...] = SUITES
+    suites: tuple[str, ...] = SUITES[:4]
     sets: tuple[str, ...] = ("sst2", "sst5", "semeval")
     seeds: int = 3
     steps: int = 100
