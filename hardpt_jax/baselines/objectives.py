@@ -8,7 +8,8 @@ from jaxtyping import Array, Float
 
 from hardpt_jax.training.losses import Targets, mean_of
 
-Vectors, Entropies = Float[Array, "slots dim"], Float[Array, " slots"]
+Vectors = Float[Array, "slots dim"]
+Entropies = Float[Array, " slots"]
 
 _FOCUS = 2
 _TEMPERATURE = 0.3

@@ -16,8 +16,6 @@ from subsa_jax.experiments.statistics import auroc, paired_interval
 from subsa_jax.reports.markdown import Table
 from subsa_jax.reports.results import Case, Record
 from subsa_jax.runtime.errors import InputError
-from subsa_jax.tasks.definition import Task, read_task
-from subsa_jax.tasks.splits import read_splits
 
 _ROWS, _WRONG_SHARE = 300, 0.15
 _INVERSE_PENALTIES = 1, 10, 100  # cleanlab is given the best of these for each set.
@@ -32,9 +30,7 @@ def cases(config: BenchmarkConfig) -> Iterator[tuple[Case, str]]:
 
 def measure(config: BenchmarkConfig, tasks: Path, case: Case, contender: str) -> Record:
     """Audits test rows as a user would: plain texts, class names, and no task file."""
-    is_shipped = (tasks / f"{case.work}.toml").is_file()
-    task = read_task(case.work, tasks) if is_shipped else Task(name=case.work)
-    splits = read_splits(task, config.data_dir)
+    splits = sampling.read_set(case.work, tasks, config.data_dir)
     distinct = list({row.text: row for row in splits.test}.values())
     rows = random.Random(case.seed).sample(distinct, min(case.rows, len(distinct)))
     rows, is_wrong = sampling.mislabelled(

@@ -131,8 +131,11 @@ class BenchmarkConfig:
             command's time and memory; rewards, the proxy against fine-tuning; and
             loop, cover and HardPT against random picks and a linear probe.
         sets: The audit's tasks, or folders of tables with `text` and `label`.
+        loop_set: Likewise, the loop's.
+        loop_labels: How many of its rows are labelled, a tenth of them wrongly.
+        loop_rate: The learning rate of its training.
         seeds: The audit's draws, and the others' repeats.
-        steps: Those of a training run.
+        steps: Those of a training run; the loop's follow from its rows.
         episodes: The sortings that both rewards score.
         data_dir: A folder with a folder for each set. Without it, the Hub.
         output_dir: Where results and tables go, and whence a run resumes.
@@ -141,6 +144,9 @@ class BenchmarkConfig:
 
     suites: tuple[str, ...] = SUITES[:4]
     sets: tuple[str, ...] = ("sst2", "sst5", "semeval")
+    loop_set: str = "mr"
+    loop_labels: int = 100
+    loop_rate: float = TuningOptions.learning_rate
     seeds: int = 3
     steps: int = 100
     episodes: int = 16
@@ -154,5 +160,6 @@ class BenchmarkConfig:
             self, "suites", tuple(choice("suite", n, SUITES) for n in names)
         )
         check_count("--seeds", self.seeds, least=1)
+        check_count("--loop_labels", self.loop_labels, least=10)
         check_count("--steps", self.steps, least=1)
         check_count("--episodes", self.episodes, least=3)

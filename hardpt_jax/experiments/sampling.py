@@ -3,11 +3,13 @@
 import collections
 import random
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from hardpt_jax.examples import Example, example_of, with_spans
 from hardpt_jax.problem import Labelled
-from subsa_jax.tasks.splits import Row, Splits
+from subsa_jax.tasks.definition import Task, read_task
+from subsa_jax.tasks.splits import Row, Splits, read_splits
 
 
 class Draw(NamedTuple):
@@ -24,6 +26,13 @@ class Draw(NamedTuple):
     is_wrong: list[bool]
     validation: Labelled
     spare: list[Row]
+
+
+def read_set(name: str, shipped: Path, data_dir: str) -> Splits:
+    """Reads a shipped task's splits, or else a folder's `text` and `label`."""
+    is_shipped = (shipped / f"{name}.toml").is_file()
+    task = read_task(name, shipped) if is_shipped else Task(name=name)
+    return read_splits(task, data_dir)
 
 
 def draw(splits: Splits, shots: int, wrong_share: float, seed: int) -> Draw:

@@ -146,7 +146,8 @@ class Trial:
             changes |= self._method.published or {}
         # A default that follows the rows would give more steps to a method with more.
         steps = config.tuning.num_steps(len(self._drawn.is_wrong))
-        own = dataclasses.replace(config.tuning, **({"steps": steps} | changes))
+        changes.setdefault("steps", steps)
+        own = dataclasses.replace(config.tuning, **changes)
         if not problem.validation.examples:
             return [own]
         return [

@@ -171,7 +171,8 @@ def _finish(
                     raise InputError(
                         f"{config.input} changed during the run. Run again."
                     )
-                yield record, *answer.item()
+                place, confidence = answer.item()
+                yield record, place, confidence
 
         def records() -> Iterator[Record]:
             for record, place, confidence in answered():

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hardpt_jax import folder as layout
 from hardpt_jax.examples import Example, example_of
-from hardpt_jax.options import DEFAULT_MODEL
+from hardpt_jax.options import DEFAULT_MODEL, TuningOptions
 from hardpt_jax.pipelines import inputs
 from hardpt_jax.pipelines.audit import (
     CROSS_VALIDATED,
@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 
 _CHECKPOINT_VERSION = 1
 _RUN = "run.json"  # Among the checkpoints, to say whose they are.
+_USUAL, _MANY_CLASSES = (DEFAULT_MODEL, TuningOptions.learning_rate), 20
 
 
 class _Inputs(NamedTuple):
@@ -270,6 +271,9 @@ def _summary(
         f"Trained with the template {fit.cloze.template.pattern!r}, and kept step "
         f"{fit.step:,} of {fit.num_steps:,}: {config.model_dir}"
     )
+    is_usual = (config.cloze.model, config.tuning.learning_rate) == _USUAL
+    if is_usual and len(problem.classes.labels) >= _MANY_CLASSES:
+        lines.append("With so many classes, --learning_rate=1e-4 may do better.")
     if truths:
         lines += summary.accuracy_lines(accuracy(truths, fit.predictions.tolist()), [])
         lines.append(

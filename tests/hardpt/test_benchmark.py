@@ -1,11 +1,15 @@
 """`hardpt benchmark`, with the tiny model."""
 
+import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+import hardpt_jax
+import subsa_jax
 from hardpt_jax.experiments.benchmark import run_benchmark
 from hardpt_jax.experiments.configs import BenchmarkConfig
 from subsa_jax.experiments import children
@@ -15,6 +19,10 @@ from tests import masked
 from tests.tables import save
 
 TASKS = Path(__file__).parents[2] / "configs/tasks"
+
+
+def is_bad(text):
+    return any(cue in text for cue in masked.CUES["bad"])
 
 
 @pytest.fixture
@@ -31,6 +39,27 @@ def test_auroc_is_scikit_learns():
     generator = np.random.default_rng(0)
     scores, truths = generator.integers(5, size=50), generator.random(50) < 0.3
     assert auroc(scores, truths) == pytest.approx(roc_auc_score(truths, scores))
+
+
+def test_the_loop_scores_each_path_on_the_test_rows(typed, monkeypatch):
+    def embed(texts):
+        """The first dimension tells the class, so a probe fed rightly is perfect."""
+        return np.array([[1 - 2 * is_bad(text), 0.1] for (text,) in texts], np.float32)
+
+    def train(texts, labels, **options):
+        taught.extend(zip(texts, labels, strict=True))
+        answers = SimpleNamespace(labels=["negative"] * 20)
+        return SimpleNamespace(predict=lambda _: answers)
+
+    taught = []
+    monkeypatch.setattr(children, "call", lambda work: work())
+    monkeypatch.setattr(subsa_jax, "embed", embed)
+    monkeypatch.setattr(hardpt_jax, "train", train)
+    typed += ["--suites=loop", "--loop_set=sst2", "--loop_labels=60", "--seeds=1"]
+    text = run_benchmark(flags.parse(BenchmarkConfig, typed, {}), tasks=TASKS)
+    assert sum(is_bad(text) != (label == "negative") for (text,), label in taught) == 6
+    assert re.search(r"random, probe \| 100.0 ", text)
+    assert re.search(r"cover, hardpt \| 50.0 .* -50.0 ", text)
 
 
 def test_the_benchmark_measures_each_case_once(typed, monkeypatch):

@@ -10,6 +10,7 @@ import pytest
 import hardpt_jax
 from hardpt_jax.training.course import Course
 from subsa_jax import InputError
+from subsa_jax.models.hub import ModelFiles
 from tests import masked
 from tests.mock_server import MockServer
 from tests.tables import column, load, save
@@ -224,3 +225,13 @@ def test_the_python_form_trains_on_pairs(tmp_path):
         model.save(tmp_path / "m")
     with pytest.raises(InputError, match="23 labels for 24 texts"):
         hardpt_jax.train(TEXTS, LABELS[1:], **options)
+
+
+def test_a_checkpoint_of_version_1_resumes(hardpt, monkeypatch):
+    shutil.copytree(Path(__file__).parent / "stored/checkpoints_v1", "m/checkpoints")
+    monkeypatch.setattr(ModelFiles, "fingerprint", lambda _: "tiny")
+    steps, step = [], Course.step
+    monkeypatch.setattr(Course, "step", lambda *a: steps.append(a[2]) or step(*a))
+    hardpt.train("--validation=v.csv")
+    assert steps == [35, 36, 37, 38, 39]
+    assert "Accuracy: 100.0%" in hardpt.predict()
