@@ -17,6 +17,7 @@ from hardpt_jax.options import DEFAULT_MODEL, AgentOptions, TuningOptions
 from hardpt_jax.problem import Labelled, Problem, pose
 from hardpt_jax.saved_model import SavedModel
 from hardpt_jax.survey import Survey
+from hardpt_jax.training.softening import softened
 from hardpt_jax.training.stages import Training
 from subsa_jax.data.formats.cells import plain
 from subsa_jax.data.labelled import label_key
@@ -85,7 +86,7 @@ def train(
     backbone = Backbone(hub.locate(model, example=DEFAULT_MODEL))
     fit = Training(problem, backbone, agent, options, Hosts()).run()
     notes = {"label_words": problem.classes.words}
-    return Classifier(SavedModel(fit.cloze, problem.classes.labels, notes))
+    return Classifier(SavedModel(softened(fit, problem), problem.classes.labels, notes))
 
 
 def audit(

@@ -48,16 +48,24 @@ class SavedModel:
     def _params(self) -> Any:
         return devices.replicate(self.cloze.params)
 
+    def scores(
+        self,
+        examples: Sequence[Example],
+        advance: Callable[[int], Any] = lambda _: None,
+    ) -> tuple[Float[np.ndarray, "texts classes"], int]:
+        """Gives the logits, and how many examples were cut."""
+        encoded = self.cloze.template.encode(examples)
+        scores = read(self.cloze.shape, self._params, encoded, advance=advance).scores
+        return scores, sum(each.is_cut for each in encoded)
+
     def chances(
         self,
         examples: Sequence[Example],
         advance: Callable[[int], Any] = lambda _: None,
     ) -> tuple[Float[np.ndarray, "texts classes"], int]:
         """Gives the probabilities, and how many examples were cut."""
-        encoded = self.cloze.template.encode(examples)
-        scores = read(self.cloze.shape, self._params, encoded, advance=advance).scores
-        chances = special.softmax(scores, axis=1) if len(scores) else scores
-        return chances, sum(each.is_cut for each in encoded)
+        scores, num_cut = self.scores(examples, advance)
+        return special.softmax(scores, axis=1) if len(scores) else scores, num_cut
 
     def write(self, folder: Path) -> None:
         """Writes the model's files, in place of any that are there."""

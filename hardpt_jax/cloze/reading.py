@@ -15,9 +15,6 @@ from subsa_jax.models.encoder import Encoder, EncoderConfig, Tokens
 from subsa_jax.runtime import devices
 from subsa_jax.runtime.hosts import Hosts
 
-_CPU_BATCH_TOKENS = 512
-_ACCELERATOR_BATCH_TOKENS = 16_384
-
 
 class Packed(NamedTuple):
     """Rows of examples, and where their masks are.
@@ -114,7 +111,7 @@ def read(
             whole[packed.owners.ravel()[is_real]] = rows[is_real]
         return sum(map(len, batch.rows))
 
-    size = _CPU_BATCH_TOKENS if devices.on_cpu() else _ACCELERATOR_BATCH_TOKENS
+    size = packing.batch_tokens(on_cpu=devices.on_cpu())
     batches = list(
         packing.pack(packed_sizes(encoded), tokens_per_device=size, num_devices=count)
     )

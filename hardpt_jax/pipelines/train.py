@@ -211,6 +211,7 @@ def _write(
     config: TrainConfig, given: _Inputs, fit: "Fit", notes: dict[str, Any]
 ) -> None:
     from hardpt_jax.saved_model import SavedModel
+    from hardpt_jax.training.softening import softened
 
     folder, task, classes = (
         Path(config.model_dir).expanduser(),
@@ -231,7 +232,7 @@ def _write(
         writing.write_table(folder / layout.AUDIT, records)
     else:
         (folder / layout.AUDIT).unlink(missing_ok=True)
-    SavedModel(fit.cloze, classes.labels, notes).write(folder)
+    SavedModel(softened(fit, given.problem), classes.labels, notes).write(folder)
     shutil.rmtree(folder / layout.CHECKPOINTS)
 
 

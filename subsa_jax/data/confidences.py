@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from subsa_jax.data.formats.cells import as_text
+from subsa_jax.data.formats.columns import fold
 from subsa_jax.data.identity import DIGEST_BYTES, digest, our_column
 from subsa_jax.data.shares import open_share
 from subsa_jax.data.tables import TableOptions
@@ -68,7 +69,7 @@ def read_confidences(source: str, options: TableOptions) -> Confidences:
 
 def _number(cell: Any, source: str, row: int) -> float:
     """Reads a number, also as a spreadsheet may write it: 0,93 or 93%."""
-    written = as_text(cell).strip().replace(",", ".") or "nan"
+    written = fold(as_text(cell)).replace(",", ".") or "nan"
     try:
         return float(written.removesuffix("%")) / (100 if written[-1] == "%" else 1)
     except ValueError as error:

@@ -19,6 +19,11 @@ class Batch(NamedTuple):
     rows: list[list[int]]
 
 
+def batch_tokens(*, on_cpu: bool) -> int:
+    """Gives a device's batch. A CPU's is no faster once it falls out of the cache."""
+    return 512 if on_cpu else 16_384
+
+
 def num_slots(length: int) -> int:
     """Gives the most texts that a row of this length holds."""
     return length // _LEAST_TOKENS_A_SLOT

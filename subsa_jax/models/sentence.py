@@ -25,8 +25,6 @@ from subsa_jax.runtime import devices
 from subsa_jax.runtime.errors import InputError
 from subsa_jax.runtime.progress import progress_bar
 
-_CPU_BATCH_TOKENS = 512  # Larger batches fall out of the cache, and are no faster.
-_ACCELERATOR_BATCH_TOKENS = 16_384
 # Texts are tokenised and packed in groups of about this size.
 _GROUP_TEXTS = 16_384
 _GROUP_CHARACTERS = 4_000_000
@@ -100,9 +98,7 @@ class SentenceEncoder:
         batches = list(
             packing.pack(
                 [len(each.ids) for each in tokenized],
-                tokens_per_device=(
-                    _CPU_BATCH_TOKENS if devices.on_cpu() else _ACCELERATOR_BATCH_TOKENS
-                ),
+                tokens_per_device=packing.batch_tokens(on_cpu=devices.on_cpu()),
                 num_devices=jax.local_device_count(),
             )
         )

@@ -17,13 +17,12 @@ from subsa_jax.pipelines.prompt_config import PromptConfig
 from subsa_jax.pipelines.wording import CONTENT_FREE, Wording
 from subsa_jax.prompting.endpoint import Endpoint
 from subsa_jax.prompting.packing import Packer
-from subsa_jax.prompting.replies import Reply, match_label
+from subsa_jax.prompting.replies import REPLY_SLACK, Reply, match_label
 from subsa_jax.prompting.reply_store import ReplyStore, request_digest
 from subsa_jax.runtime.errors import InputError
 
 Row = tuple[Text, list[int]]
 Advance = Callable[[int], Any]
-_REPLY_SLACK = 8  # Tokens for the quotes, stars or "Label:" that chat models add.
 
 
 class Labeller(Protocol):
@@ -68,7 +67,7 @@ class RemoteLabeller:
         self._packer, self._words, self._endpoint = packer, words, endpoint
         # A token is a byte at least, whatever the server's tokenizer.
         longest = max(len(packer.template.answer(word).encode()) for word in words)
-        self._max_new_tokens = config.max_new_tokens or longest + _REPLY_SLACK
+        self._max_new_tokens = config.max_new_tokens or longest + REPLY_SLACK
         # A chat reply ends by itself; a completion would run on into new examples.
         is_own_line = "\n" in packer.template.answer("")
         stops = [packer.separator if is_own_line else "\n", packer.template.ending]

@@ -7,6 +7,8 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+REPLY_SLACK = 8  # Tokens for the quotes, stars or "Label:" that chat models add.
+
 
 class Reply(NamedTuple):
     """A model's answer to one prompt.

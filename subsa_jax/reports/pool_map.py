@@ -6,13 +6,9 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from subsa_jax.reports.layout import lay_out
-from subsa_jax.selection.coverage import Coverage, unit_rows
+from subsa_jax.selection.coverage import RANDOM_SETS, SAMPLE_ROWS, Coverage, unit_rows
 from subsa_jax.selection.pool import Pool
 
-# These two, and the order of the draws, are `compare_with_random`'s, so that the
-# curves end at the summary's figures.
-_SAMPLE_ROWS = 4096
-_RANDOM_SETS = 5
 _PICKS_AT_ONCE = 1024
 _CURVE_POINTS = 40
 _MAX_DOTS, _MAX_PICKS, _MAX_EARLIER = 1500, 500, 300
@@ -98,16 +94,17 @@ def survey_pool(
         earlier: Earlier rounds' rows, in any order.
         seed: The one that `compare_with_random` is given.
     """
+    # The draws are `compare_with_random`'s, so the curves end at its figures.
     draws, generator = (np.random.default_rng([seed, stream]) for stream in (1, 2))
     earlier = np.asarray(earlier, np.int64)
     chosen = np.concatenate([earlier, picks])
-    sample = pool.sample(draws, _SAMPLE_ROWS)
+    sample = pool.sample(draws, SAMPLE_ROWS)
     units = unit_rows(pool, sample)
 
     counts = _curve_counts(len(earlier), len(chosen))
     own, nearest = _growth(units, pool, chosen, counts)
     others = []
-    for _ in range(_RANDOM_SETS):
+    for _ in range(RANDOM_SETS):
         drawn = generator.permutation(pool.sample(draws, len(chosen)))
         others.append(_growth(units, pool, drawn, counts)[0])
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from subsa_jax.selection.pool import Pool
 
-_SAMPLE_ROWS = 4096
-_RANDOM_SETS = 5
+SAMPLE_ROWS = 4096
+RANDOM_SETS = 5
 _PICKS_AT_ONCE = 2048
 
 
@@ -29,10 +29,10 @@ def compare_with_random(pool: Pool, picks: np.ndarray, *, seed: int) -> Coverage
     """Measures coverage on a sample of the usable rows, or on all if they're few."""
     # A stream of its own, so that the sample is not the `random` method's picks.
     generator = np.random.default_rng([seed, 1])
-    sample = unit_rows(pool, pool.sample(generator, _SAMPLE_ROWS))
+    sample = unit_rows(pool, pool.sample(generator, SAMPLE_ROWS))
     others = [
         coverage(sample, pool, pool.sample(generator, len(picks)))
-        for _ in range(_RANDOM_SETS)
+        for _ in range(RANDOM_SETS)
     ]
     return Coverage(coverage(sample, pool, picks), float(np.mean(others)), len(sample))
 

@@ -9,6 +9,7 @@ import pytest
 
 import hardpt_jax
 from hardpt_jax.training.course import Course
+from hardpt_jax.training.softening import best_scale
 from subsa_jax import InputError
 from subsa_jax.models.hub import ModelFiles
 from tests import masked
@@ -235,3 +236,18 @@ def test_a_checkpoint_of_version_1_resumes(hardpt, monkeypatch):
     hardpt.train("--validation=v.csv")
     assert steps == [35, 36, 37, 38, 39]
     assert "Accuracy: 100.0%" in hardpt.predict()
+
+
+def test_the_scale_gives_the_hand_worked_confidence():
+    scores, labels = np.array([[20.0, 0], [0, 20]] * 2), np.array([0, 1, 0, 1])
+    assert best_scale(scores, labels, 0.1) == pytest.approx(np.log(9) / 20, abs=1e-4)
+    one_wrong = np.array([0, 1, 0, 0])
+    assert best_scale(scores, one_wrong, 0) == pytest.approx(np.log(3) / 20, abs=1e-4)
+    assert best_scale(scores / 20, labels, 0.1) == pytest.approx(1, abs=1e-4)
+
+
+def test_confidences_do_not_saturate(hardpt):
+    hardpt.train()
+    hardpt.predict("--input=t.csv")
+    assert accuracy() == 1
+    assert np.mean(column("p.csv", "confidence", float)) == pytest.approx(0.9, abs=0.02)

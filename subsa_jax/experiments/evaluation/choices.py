@@ -16,7 +16,7 @@ from subsa_jax.experiments.evaluation.respondents import (
     Remote,
     Respondent,
 )
-from subsa_jax.prompting.replies import match_label
+from subsa_jax.prompting.replies import REPLY_SLACK, match_label
 from subsa_jax.prompting.retrieval import Candidates
 from subsa_jax.runtime.checks import choice
 from subsa_jax.runtime.errors import InputError
@@ -31,7 +31,6 @@ _LONGEST_EXAMPLE = 250
 _EXAMPLES_AND_QUERY = 1000  # Separators are not counted.
 _QUERY_AND_OPTION = 254
 _CONTEXT = 1024
-_REPLY_SLACK = 8  # For the quotes or stars that chat models add.
 
 
 class ChoiceExam:
@@ -161,7 +160,7 @@ class ChoiceExam:
         is_own_line = "\n" in self._template.answer("")
         replies = server.write(
             prompts,
-            max_new_tokens=self._options.max_new_tokens or longest + _REPLY_SLACK,
+            max_new_tokens=self._options.max_new_tokens or longest + REPLY_SLACK,
             stop=[]
             if server.is_chat
             else [self._task.separator if is_own_line else "\n"],
