@@ -16,6 +16,12 @@ from pathlib import Path
 
 import pytest
 
+# The tests' programs are small and many, so compiling takes longer than running.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true",
+)
+
 
 def pytest_configure(config):
     config.addinivalue_line(
