@@ -31,6 +31,11 @@ class _Demonstrating(Recipe):
 
     def classifier(self, surveyed: Cloze) -> Cloze:
         template, most = surveyed.template, surveyed.shape.encoder.max_tokens
+        if template.num_masks > 1:
+            raise InputError(
+                "lm_bff and demo_tuning need a template with one mask. Give one as "
+                "--template, or leave them out."
+            )
         word_ids = [template.word_ids(word) for word in self._words]
         room = (most - template.max_tokens) // len(word_ids) - max(map(len, word_ids))
         try:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from hardpt_jax.cloze.model import Backbone
-from hardpt_jax.cloze.template import count_masks
 from hardpt_jax.experiments.configs import EvaluateConfig
 from hardpt_jax.experiments.methods import METHODS, RELATIONS, TEXTS
 from hardpt_jax.experiments.report import CLEAN, PAGE, write_report
@@ -142,8 +141,8 @@ def _rescore(grid: Grid, config: EvaluateConfig, subjects: dict[str, Subject]) -
     for cell, outcome in list(grid.outcomes.items()):
         subject = subjects.get(cell.task)
         if subject and subject.task.data.negative and outcome.metric == "accuracy":
-            scored = Trial(config, cell, subject).scored(grid.outcomes.pop(cell))
-            num_masks = count_masks(subject.task.cloze.template or "")
-            if cell.method == "prompt_tuning" and num_masks > 1:
+            trial = Trial(config, cell, subject)
+            scored = trial.scored(grid.outcomes.pop(cell))
+            if trial.swaps_template:
                 cell = cell._replace(method="prompt_tuning_masks")
             grid.outcomes[cell] = scored

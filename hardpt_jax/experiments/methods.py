@@ -12,7 +12,7 @@ class Method(NamedTuple):
         tuning: What it changes in the tuning options.
         recipe: The baseline that it is, if it is one; see `trial.recipe_of`.
         only_for: The kind of task that it needs, if it needs one.
-        has_one_mask: Whether it replaces a task's template of several masks.
+        has_one_mask: Whether it replaces a relation task's template of several masks.
         pivot: The language of its back-translations, if it chooses one.
         published: What `--published_settings` changes in the tuning options.
         learns_validation: Whether the validation rows join the training rows.
@@ -44,10 +44,8 @@ METHODS = {
     "focal": Method(_PLAIN, "focal"),
     "ptr": Method(_PLAIN, "ptr", RELATIONS, published={"learning_rate": 3e-5}),
     "scl": Method(_PLAIN, "scl", has_one_mask=True),
-    "lm_bff": Method(_PLAIN, "lm_bff", TEXTS, has_one_mask=True),
-    "demo_tuning": Method(
-        _PLAIN, "demo_tuning", TEXTS, has_one_mask=True, published=_DEMO_TUNING
-    ),
+    "lm_bff": Method(_PLAIN, "lm_bff", TEXTS),
+    "demo_tuning": Method(_PLAIN, "demo_tuning", TEXTS, published=_DEMO_TUNING),
     "random_groups": Method({"stage1_steps": 0}, "random_groups"),
     "loss_ranking": Method({}, "loss_ranking"),
     "prompt_tuning_plus": Method(_PLAIN, has_one_mask=True, learns_validation=True),

@@ -115,9 +115,17 @@ class Trial:
         score = metrics.relation_f1(truths, given, negative)
         return Outcome("F1", score, None, outcome.seconds, outcome.details | others)
 
+    @property
+    def swaps_template(self) -> bool:
+        """Whether one mask replaces a relation task's several; never a --template's."""
+        task = self._subject.task
+        is_open = self._method.has_one_mask and self._config.cloze.template is None
+        has_several = count_masks(task.cloze.template or "") > 1
+        return is_open and has_several and bool(task.data.negative)
+
     def _problem(self) -> Problem:
         task, (train, _, validation, _) = self._subject.task, self._drawn
-        if self._method.has_one_mask and count_masks(task.cloze.template or "") > 1:
+        if self.swaps_template:
             cloze = dataclasses.replace(task.cloze, template=None)
             task = dataclasses.replace(task, cloze=cloze)
         if self._method.learns_validation:

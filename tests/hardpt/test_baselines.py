@@ -180,3 +180,5 @@ def test_demo_tuning_pairs_trained_tokens_with_one_real_demonstration():
 def test_demonstrations_that_cannot_fit_are_refused():
     with pytest.raises(InputError, match=r"no room .* Lower --max_tokens"):
         DemoTuning(PROBLEM, 0).classifier(cloze_of(max_tokens=60))
+    with pytest.raises(InputError, match="one mask"):
+        DemoTuning(PROBLEM, 0).classifier(cloze_of("{1}{mask}{mask}", ["a b", "a c"]))
