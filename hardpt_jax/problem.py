@@ -7,9 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hardpt_jax.agent.groups import LEAST_CLASS_ROWS
 from hardpt_jax.examples import Example, Rows
-from hardpt_jax.options import DEFAULT_MAX_TOKENS, ClozeOptions, TuningOptions
+from hardpt_jax.options import (
+    DEFAULT_MAX_TOKENS,
+    LEAST_CLASS_ROWS,
+    ClozeOptions,
+    TuningOptions,
+)
 from subsa_jax.data.formats.cells import as_text
 from subsa_jax.data.formats.columns import listing
 from subsa_jax.data.labelled import check_classes, label_key

@@ -3,10 +3,10 @@
 import numpy as np
 from jaxtyping import Float, Int
 
+from hardpt_jax.options import LEAST_CLASS_ROWS
+
 NAMES = "easy", "hard", "misleading"
 EASY, HARD, MISLEADING = range(3)
-# Left out of its own judging, a row needs two others of its class to be compared with.
-LEAST_CLASS_ROWS = 3
 
 
 def settled_groups(
