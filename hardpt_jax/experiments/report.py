@@ -1,6 +1,7 @@
 """The tables that `hardpt evaluate` prints and writes."""
 
 import statistics
+from collections.abc import Callable
 
 from subsa_jax.experiments.comparison import Comparison, Runs, mean_deviation
 from subsa_jax.experiments.grid import Grid
@@ -24,8 +25,13 @@ def write_report(grid: Grid) -> str:
         tables += [
             runs.scores(f"{title}: {metric} in % (mean ± deviation)", mean_deviation),
             Table(
-                f"{title}: SemEval's official macro-F1 in %",
-                [row for row in runs.rows(_official) if any(list(row.values())[1:])],
+                f"{title}: SemEval's official macro-F1 in %", _filled(runs, _official)
+            ),
+            Table(
+                f"{title}: training rows with a paraphrase",
+                _filled(runs, _paraphrased),
+                "Over all seeds. The other rows use in-batch partners, so a run with "
+                "few says little of its pivot; try another --translator.",
             ),
             Table(f"{title}: what wrong labels cost", _drops(runs)),
             runs.differences(f"{title}: against {baseline}", baseline),
@@ -39,6 +45,17 @@ def write_report(grid: Grid) -> str:
     return markdown.write_page(
         grid.path.with_name(PAGE), "HardPT's experiments", setting, tables
     )
+
+
+def _filled(runs: Comparison, cell: Callable[[Runs], str]) -> list[dict[str, str]]:
+    return [row for row in runs.rows(cell) if any(list(row.values())[1:])]
+
+
+def _paraphrased(runs: Runs) -> str:
+    own = [o.details for o in runs.values() if "num_paraphrases" in o.details]
+    count = sum(details["num_paraphrases"] for details in own)
+    total = sum(len(details["is_wrong"]) for details in own)
+    return f"{count:,} of {total:,}" if own else ""
 
 
 def _official(runs: Runs) -> str:

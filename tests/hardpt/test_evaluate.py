@@ -172,10 +172,11 @@ def test_the_full_procedure_keeps_scored_rows_out_of_its_corpus(
 
     def back_translate(examples, options, *_, **__):
         pivots.append(options.pivot)
-        return [e._replace(parts=(f"this {e.parts[0]}",)) for e in examples]
+        made = [e._replace(parts=(f"this {e.parts[0]}",)) for e in examples]
+        return [None] * 5 + made[5:]
 
     monkeypatch.setattr(translation, "back_translate", back_translate)
-    _, cells = run(
+    text, cells = run(
         "--methods=hardpt_vietnamese,prompt_tuning --whole_corpus --spare_rows "
         f"--test_rows=6 --stage1_model={masked.folder()} --reward=finetune "
         "--agent_state=full --reward_steps=1 --episodes=2 --triplets=back_translation"
@@ -185,7 +186,10 @@ def test_the_full_procedure_keeps_scored_rows_out_of_its_corpus(
     assert more["stage1_backbone"]
     assert not none["stage1_backbone"]
     assert pivots == ["Vietnamese"]
-    assert cells["hardpt_vietnamese"]["num_paraphrases"] == 24
+    assert cells["hardpt_vietnamese"]["num_paraphrases"] == 19
+    paraphrased = text.partition("with a paraphrase")[2].partition("##")[0]
+    assert "| hardpt_vietnamese | 19 of 24 |" in paraphrased
+    assert "prompt_tuning" not in paraphrased
 
 
 @pytest.mark.parametrize(
