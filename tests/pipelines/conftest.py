@@ -1,7 +1,9 @@
 import csv
+import io
 
 import numpy as np
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 
 from subsa_jax.data.sample import SAMPLE
 from subsa_jax.pipelines.configs import EmbedConfig, SelectConfig
@@ -47,3 +49,19 @@ def vectors(messages):
     values = np.random.default_rng(0).normal(0.3, size=(len(messages), 16))
     np.save("v.npy", values.astype(np.float32))
     return np.load("v.npy")
+
+
+@pytest.fixture
+def store(monkeypatch):
+    """Gives memory://, where each reader has its own position, as in a real store.
+
+    fsspec hands them all one file object, on which hosts in threads would race.
+    """
+    shared = MemoryFileSystem._open
+
+    def own(self, path, mode="rb", **options):
+        file = shared(self, path, mode, **options)
+        return io.BytesIO(file.getvalue()) if mode == "rb" else file
+
+    monkeypatch.setattr(MemoryFileSystem, "_open", own)
+    return MemoryFileSystem()

@@ -109,6 +109,7 @@ def test_a_manifest_does_not_speak_for_a_replaced_file(
     assert json.loads(Path("p.csv.run.json").read_text())["model"] is None
 
 
+@pytest.mark.usefixtures("store")
 def test_hosts_embed_their_own_files_into_a_store(embed, select, messages):
     save("t-1.csv", messages[:30])
     save("t-2.csv", messages[30:])

@@ -150,10 +150,7 @@ def test_three_hosts_pick_what_one_does(select, messages, vectors, method, table
         assert column("3.csv", name) == column("one.csv", name)
 
 
-def test_urls_are_read_and_written(select, messages, vectors):
-    import fsspec
-
-    store = fsspec.filesystem("memory")
+def test_urls_are_read_and_written(select, messages, vectors, store):
     save("t.csv", messages)
     np.save("a.npy", vectors[:5].astype(np.float64))
     np.save("b.npy", vectors[5:])
