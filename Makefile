@@ -4,6 +4,9 @@ TEST := .venv-test
 # Only the tests use torch: they compare our models with Hugging Face's.
 TORCH ?= torch==2.13.0
 QUICKLY := -q --no-compile --disable-pip-version-check
+# Modules are compiled on first import, which skips the many that are never used. If
+# the result were not kept, as in many containers, each process would compile JAX anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint clean
 
