@@ -9,18 +9,32 @@ To run any tests that way by hand: `JAX_NUM_CPU_DEVICES=4 pytest PATHS`.
 """
 
 import contextlib
+import gc
 import hashlib
 import json
 import os
+from importlib import metadata
 from pathlib import Path
 
 import pytest
 
 # The tests' programs are small and many, so compiling takes longer than running.
-os.environ.setdefault(
-    "XLA_FLAGS",
-    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true",
-)
+_XLA_FLAGS = [
+    "--xla_backend_optimization_level=0",
+    "--xla_llvm_disable_expensive_passes=true",
+]
+if metadata.version("jaxlib").startswith("0.10."):  # XLA aborts on a flag it lacks.
+    _XLA_FLAGS += [
+        "--xla_cpu_use_fusion_emitters=false",
+        "--xla_cpu_parallel_codegen_split_count=1",
+    ]
+os.environ.setdefault("XLA_FLAGS", " ".join(_XLA_FLAGS))
+
+# The workers fill the cores, and idle threads of PyTorch and BLAS spin.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+# Tracing makes many objects, and each full collection walks every imported library.
+gc.set_threshold(100_000, 20, 100)
 
 
 def pytest_configure(config):

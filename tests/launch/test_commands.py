@@ -16,6 +16,7 @@ ROOT = Path(__file__).parents[2]
 
 def run(*command, folder, path=ROOT):
     env = {"PYTHONPATH": str(path), "XDG_CACHE_HOME": str(folder / "cache")}
+    env["XLA_FLAGS"] = ""  # Compiles as for users, without conftest.py's short cuts.
     return subprocess.run(
         list(map(str, command)),
         cwd=folder,
