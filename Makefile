@@ -29,7 +29,10 @@ $(DEMO)/installed: pyproject.toml setup.py
 	$(DEMO)/bin/pip install $(QUICKLY) -e .
 	touch $@
 
+# uv resolves and unpacks in a third of pip's time. pip fetches torch, so that a build
+# named in pip's settings, such as one for CPUs alone, is the one used.
 $(TEST)/installed: pyproject.toml setup.py
 	$(PYTHON) -m venv $(TEST)
-	$(TEST)/bin/pip install $(QUICKLY) "$(TORCH)" -e ".[test]"
+	$(TEST)/bin/pip install $(QUICKLY) --no-deps uv "$(TORCH)"
+	$(TEST)/bin/uv pip install -q --python $(TEST) "$(TORCH)" -e ".[test]"
 	touch $@
