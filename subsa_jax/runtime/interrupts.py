@@ -3,9 +3,18 @@
 import contextlib
 import signal
 import sys
+import weakref
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
+
+
+class _Interrupted(KeyboardInterrupt):
+    """Ctrl-C. Unlike a built-in exception, a subclass can have weak references."""
+
+
+class _Terminated(SystemExit):
+    """SIGTERM."""
 
 
 @contextlib.contextmanager
@@ -13,25 +22,29 @@ def exit_on_signals() -> Iterator[None]:
     """Unwinds the block on Ctrl-C or SIGTERM, and exits with status 130 or 143.
 
     Unwinding removes any half-written file. Python discards an exception that is
-    raised in a finalizer or a garbage-collection callback, and JAX spends much of its
-    time in such a callback, so an interrupt that is discarded is raised again.
+    raised in a finalizer or a garbage-collection callback, where JAX spends much of
+    its time, and some libraries discard them too. So if the interrupt is freed before
+    the block has ended, it is raised again at the next function call.
     """
     received: list[int] = []
     report_unraisable = sys.unraisablehook
 
     def stop(number: int, _: FrameType | None) -> None:
         received.append(number)
-        raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+        raise new_interrupt(number)  # A variable here would keep it from being freed.
+
+    def new_interrupt(number: int) -> BaseException:
+        error = _Interrupted() if number == signal.SIGINT else _Terminated(128 + number)
+        finalizer = weakref.finalize(error, sys.setprofile, stop_at_next_call)
+        stack.callback(finalizer.detach)
+        return error
 
     def stop_at_next_call(frame: FrameType, event: str, _: Any) -> None:
         if event in ("call", "c_call"):
             stop(received[-1], frame)  # Raising also removes this profile function.
 
     def on_unraisable(unraisable: Any) -> None:
-        if received and issubclass(unraisable.exc_type, KeyboardInterrupt | SystemExit):
-            # An exception from this hook would be discarded too.
-            sys.setprofile(stop_at_next_call)
-        else:
+        if not issubclass(unraisable.exc_type, _Interrupted | _Terminated):
             report_unraisable(unraisable)
 
     with contextlib.ExitStack() as stack:

@@ -1,8 +1,10 @@
 """How a command ends when it is interrupted, or when the disk is full."""
 
+import contextlib
 import dataclasses
 import errno
 import gc
+import io
 import os
 import signal
 import sys
@@ -42,7 +44,8 @@ def in_a_collection(number):
         signal.raise_signal(number)
 
     gc.callbacks.append(callback)
-    gc.collect(0)
+    while callback in gc.callbacks:  # Nothing is collected while another thread is.
+        gc.collect(0)
 
 
 def in_a_finalizer(number):
@@ -53,6 +56,14 @@ def in_a_finalizer(number):
     Garbage()
 
 
+def in_a_dropped_file(number):
+    class File(io.RawIOBase):
+        def close(self):  # Before Python 3.13, its errors are not even reported.
+            signal.raise_signal(number)
+
+    File()
+
+
 def in_an_import(number):
     try:
         signal.raise_signal(number)
@@ -60,9 +71,22 @@ def in_an_import(number):
         raise ImportError("initialization failed") from error
 
 
+def in_an_optional_import(number):
+    with contextlib.suppress(ImportError):
+        in_an_import(number)
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize(
-    "interrupt", [signal.raise_signal, in_a_collection, in_a_finalizer, in_an_import]
+    "interrupt",
+    [
+        signal.raise_signal,
+        in_a_collection,
+        in_a_finalizer,
+        in_a_dropped_file,
+        in_an_import,
+        in_an_optional_import,
+    ],
 )
 def test_an_interrupt_leaves_the_output_untouched(tmp_path, capsys, number, interrupt):
     output = tmp_path / "out.csv"
