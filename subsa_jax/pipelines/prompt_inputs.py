@@ -19,7 +19,7 @@ from subsa_jax.pipelines.prompt_config import PromptConfig, PromptTaskOptions
 from subsa_jax.runtime.checks import match_choice
 from subsa_jax.runtime.errors import InputError
 from subsa_jax.tasks.classes import Classes, build_classes, parse_label_words
-from subsa_jax.tasks.definition import Task, read_task
+from subsa_jax.tasks.definition import SCORINGS, Task, read_task
 
 
 class PromptInputs(NamedTuple):
@@ -45,7 +45,7 @@ def resolve_task(options: PromptTaskOptions, tasks_dir: Path) -> Task:
             f"In --task={options.task}, each row has its own answers instead of a "
             "class. Run it with `subsa evaluate`."
         )
-    scoring = match_choice("scoring", task.scoring, ("sum", "mean"))
+    scoring = match_choice("scoring", task.scoring, SCORINGS)
     overrides: dict[str, Any] = {"scoring": scoring}
     for name in ("instruction", "template"):
         if (value := getattr(options, name)) is not None:

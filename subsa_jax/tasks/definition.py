@@ -11,6 +11,7 @@ from subsa_jax.data.filesystem import expand_home
 from subsa_jax.runtime.errors import InputError, first_line
 
 VERSION = 1
+SCORINGS = ("sum", "mean")
 _TYPE_NAMES = {
     int: "a whole number",
     str: "a string, in quotes",

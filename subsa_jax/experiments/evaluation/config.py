@@ -9,6 +9,7 @@ from subsa_jax.runtime.checks import check_count, expand_list_flag, match_choice
 from subsa_jax.runtime.cluster import HostOptions, default_cache_dir
 from subsa_jax.runtime.errors import InputError
 from subsa_jax.selection.methods import METHODS
+from subsa_jax.tasks.definition import SCORINGS
 
 PAPER_TASKS = ("mrpc", "mnli", "sst2", "rte", "sst5", "hellaswag", "mwoz", "geoquery")
 VOTE_K = "vote_k"
@@ -85,6 +86,9 @@ class EvaluateConfig:
             subsa_paper or subsa_mean_matching, or all.
         budgets: The numbers of rows that each method selects for labelling.
         seeds: The random seeds. Each samples a pool and test rows for all methods.
+        scoring: Whether a local model's score for an answer is the sum or the mean of
+            its tokens' log-probabilities. By default, the task decides. The paper's
+            tasks use the mean, which favours long answers.
         data_dir: A folder that holds a subfolder of data for each task. By default,
             the data comes from the Hugging Face Hub.
         written_data_dir: The data folder for mwoz and geoquery, which are not on the
@@ -99,6 +103,7 @@ class EvaluateConfig:
     methods: tuple[str, ...] = ("random", "subsa", "cover")
     budgets: tuple[int, ...] = (18, 100)
     seeds: tuple[int, ...] = (0, 1, 2)
+    scoring: str = ""
     data_dir: str = ""
     written_data_dir: str = ""
     output_dir: str = "evaluation"
@@ -112,7 +117,7 @@ class EvaluateConfig:
     def __post_init__(self) -> None:
         known = [*SELECTORS, VOTE_K]
         methods = expand_list_flag("methods", self.methods, known, "random,subsa")
-        normalized = {
+        normalized: dict[str, object] = {
             "task": expand_list_flag("task", self.task, PAPER_TASKS, "sst2,rte"),
             "methods": tuple(
                 dict.fromkeys(match_choice("method", m, known) for m in methods)
@@ -120,6 +125,8 @@ class EvaluateConfig:
             "budgets": expand_list_flag("budgets", self.budgets, (), "18,100"),
             "seeds": expand_list_flag("seeds", self.seeds, (), "0,1,2"),
         }
+        if self.scoring:
+            normalized["scoring"] = match_choice("--scoring", self.scoring, SCORINGS)
         for name, value in normalized.items():
             object.__setattr__(self, name, value)
         check_count("--budgets", min(self.budgets), minimum=1)

@@ -16,7 +16,7 @@ from subsa_jax.runtime.checks import match_choice
 from subsa_jax.runtime.digests import short_digest
 from subsa_jax.runtime.errors import InputError
 from subsa_jax.runtime.progress import note
-from subsa_jax.tasks.definition import Task
+from subsa_jax.tasks.definition import SCORINGS, Task
 from subsa_jax.tasks.splits import Splits, TaskRow
 from subsa_jax.tasks.template import PromptTemplate, one_line
 
@@ -54,7 +54,7 @@ class MultipleChoiceTask:
         self._task = task
         self._splits = splits
         self._options = options
-        self._is_mean = match_choice("scoring", task.scoring, ("sum", "mean")) == "mean"
+        self._is_mean = match_choice("scoring", task.scoring, SCORINGS) == "mean"
         columns = task.text_columns or ("text",)
         self._template = PromptTemplate(task.template, columns)
         self._embedding_template = task.embedded and PromptTemplate(

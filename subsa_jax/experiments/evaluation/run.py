@@ -1,5 +1,6 @@
 """`subsa evaluate` loads every task, runs the grid, and writes the report."""
 
+import dataclasses
 import functools
 import itertools
 from pathlib import Path
@@ -86,6 +87,7 @@ def _load_tasks(config: EvaluateConfig, tasks_dir: Path) -> dict[str, LoadedTask
             task = GenerationTask(data, model_for(name), config.protocol)
         else:
             spec = read_task(argument, tasks_dir, others=list(_GENERATION_TASKS))
+            spec = dataclasses.replace(spec, scoring=config.scoring or spec.scoring)
             name = spec.name
             splits = read_splits(spec, config.data_dir)
             task = MultipleChoiceTask(spec, splits, model_for(name), config.protocol)

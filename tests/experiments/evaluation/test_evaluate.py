@@ -49,8 +49,9 @@ def cells():
     return json.loads(Path("out/results.json").read_text())["cells"]
 
 
-def test_scores_are_those_of_the_protocol_done_by_hand(run):
-    text = run("--budgets=3 --methods=random,subsa --seeds=0,1")
+@pytest.mark.parametrize(("flag", "lengths"), [("", [9, 6]), ("--scoring=Sum", 1)])
+def test_scores_are_those_of_the_protocol_done_by_hand(run, flag, lengths):
+    text = run(f"--budgets=3 --methods=random,subsa --seeds=0,1 {flag}")
     (cell,) = [c for c in cells() if (c["method"], c["seed"]) == ("subsa", 1)]
     vectors = subsa_jax.embed(TEXTS[:28], tiny_encoder.folder())
     picks = subsa_jax.select(vectors[:24], 3).indices.tolist()
@@ -70,7 +71,7 @@ def test_scores_are_those_of_the_protocol_done_by_hand(run):
         sums = tiny_decoders.reference_scores(
             tiny_decoders.reference_model("gpt_neo"), ids, options
         )
-        expected.append(int((sums / [9, 6]).argmax()))
+        expected.append(int((sums / lengths).argmax()))
     assert cell["details"]["picks"] == picks
     assert cell["details"]["predictions"] == expected
     assert cell["score"] == np.mean(np.equal(expected, [0, 0, 0, 1]))
@@ -89,6 +90,8 @@ def test_a_rerun_adds_to_the_grid_and_refuses_other_settings(run, monkeypatch):
     assert [cell["method"] for cell in cells()] == ["subsa", "cover"]
     with pytest.raises(subsa_jax.InputError, match="differs in --retrieval for sst2"):
         run("--retrieval=random")
+    with pytest.raises(subsa_jax.InputError, match="differs in data or wording"):
+        run("--scoring=sum")
     write_lines(Path("data/sst2/validation.jsonl.gz"), [{"sentence": "a", "label": 0}])
     with pytest.raises(subsa_jax.InputError, match="differs in data or wording"):
         run()
@@ -199,6 +202,7 @@ def test_a_local_model_writes_sql(run):
         ("--task=mwoz --data_dir=", "not on the Hub"),
         ("--task=", "--task=sst2,rte"),
         ("--methods=best", "no method 'best'"),
+        ("--scoring=max", "--scoring"),
         ("--seeds=-1", "--seeds must be"),
         ("--test_rows=0", "--test_rows must be"),
         ("--model=", "Name a language model"),
