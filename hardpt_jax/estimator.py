@@ -154,9 +154,9 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             warn_if_unreadable(examples, model_name, encoder_name, reading)
         tuned = None
         if self.tune:
-            from hardpt_jax.training.tuning import tune_with_defaults
+            from hardpt_jax.training.tuning import tune_with_relabelling
 
-            tuned = tune_with_defaults(dataset, backbone, options)
+            tuned = tune_with_relabelling(dataset, backbone, options)
         result = fit_dataset(dataset, encoder, backbone, Unlabelled(sample))
         self.model_ = build_model(dataset, result, tuned)
         names = dataset.classes.labels

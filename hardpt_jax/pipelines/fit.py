@@ -116,11 +116,11 @@ def _fit_and_write(
         encoder = load_encoder(config.encoder, config.reading)
         result = fit_dataset(dataset, encoder, backbone, pool)
     if config.tune:
-        from hardpt_jax.training.tuning import tune_with_defaults
+        from hardpt_jax.training.tuning import tune_with_relabelling
 
         with stopwatch.stage("tune"):
             options = AgentOptions(encoder=config.encoder, seed=config.seed)
-            tuned = tune_with_defaults(dataset, backbone, options)
+            tuned = tune_with_relabelling(dataset, backbone, options)
     model = build_model(dataset, result, tuned)
     with stopwatch.stage("score"):
         scores = score_fit(data, result, model)

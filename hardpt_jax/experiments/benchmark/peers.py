@@ -21,15 +21,14 @@ from subsa_jax.runtime.errors import InputError
 _SETFIT, _TRAIN, _FIT, _TUNED = "SetFit", "hardpt train", "fit", "fit --tune"
 _NOTE = (
     "Each cell has accuracy / macro-F1 in percent, from one seed. SetFit is the setfit "
-    "package with its default settings, on the same encoder. `hardpt train` is the "
-    "model that `--tune` trains, scored alone. CPU seconds are for fitting, with "
-    "loading and compiling; `fit` also embeds the pool in that time."
+    "package with its default settings, on the same encoder. CPU seconds are for "
+    "fitting, with loading and compiling; `fit` also embeds the pool in that time."
 )
 
 
 def run(runner: Runner[HardPTBenchmarkConfig]) -> None:
     """Measures each contender on each set."""
-    for contender in (_SETFIT, _FIT, _TUNED):
+    for contender in (_SETFIT, _TRAIN, _FIT, _TUNED):
         for name in runner.config.peer_sets:
             case = Case("peers", name, pools.POOL_ROWS, 0, pools.BUDGET)
             runner.measure_in_subprocess(case, contender, _measure)
@@ -47,7 +46,12 @@ def _measure(
     if contender == _SETFIT:
         setfit_model = _train_setfit(pool.take(picks))
         seconds = time.process_time() - start
-        predictions = {contender: setfit_model.predict(list(map(" ".join, test.texts)))}
+        predictions = setfit_model.predict(list(map(" ".join, test.texts)))
+    elif contender == _TRAIN:
+        rows = pool.take(picks)
+        model = hardpt_jax.train(*rows, model=config.model, encoder=pools.ENCODER)
+        seconds = time.process_time() - start
+        predictions = model.predict(test.texts).labels
     else:
         classifier = hardpt_jax.FewShotClassifier(
             problem.classes,
@@ -56,13 +60,8 @@ def _measure(
             tune=contender == _TUNED,
         ).fit(*pool.take(picks), unlabelled=pool.texts)
         seconds = time.process_time() - start
-        predictions = {contender: classifier.predict(test.texts)}
-        if tuned := classifier.model_.tuned:
-            predictions[_TRAIN] = (
-                hardpt_jax.Classifier(tuned).predict(test.texts).labels
-            )
-    scores = {name: problem.score(labels) for name, labels in predictions.items()}
-    return Record(case, contender, [seconds], scores)
+        predictions = classifier.predict(test.texts)
+    return Record(case, contender, [seconds], {contender: problem.score(predictions)})
 
 
 def _train_setfit(rows: pools.Rows) -> Any:

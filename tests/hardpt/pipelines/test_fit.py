@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import hardpt_jax
-from hardpt_jax.options import TuningOptions
+from hardpt_jax.options import AgentOptions, TuningOptions
+from launch.hardpt_train import COMMAND
 from subsa_jax.pipelines.configs import SelectConfig
 from subsa_jax.pipelines.select import select_rows
 from subsa_jax.runtime import flags
@@ -82,14 +83,18 @@ def test_a_table_of_descriptions_needs_no_labels(hardpt, table):
     assert predictions.labels == ["x", "y"]
 
 
-def test_tuning_adds_the_model_that_train_makes(hardpt, monkeypatch):
+@pytest.mark.parametrize("labels", [LABELS[:2], [LABELS[1], *LABELS[1:10]]])
+def test_tuning_adds_the_model_that_the_preset_trains(hardpt, monkeypatch, labels):
     monkeypatch.setattr(TuningOptions, "num_steps", lambda *_: 5)
-    folder = tiny_bert.folder()
-    trained = hardpt_jax.train(TEXTS[:10], LABELS[:10], model=folder, encoder=folder)
-    save("t.csv", TEXTS[:10], label=LABELS[:10])
+    save("t.csv", TEXTS[: len(labels)], label=labels)
+    hardpt.train(
+        f"--flagfile={COMMAND.presets['relabel']} --encoder={tiny_bert.folder()} "
+        f"--learning_rate={TuningOptions.learning_rate} --rounds={AgentOptions.rounds} "
+        "--model_dir=trained"
+    )
     hardpt.fit("--labelled=t.csv --model_dir=plain")
     assert "tuned HardPT model" in hardpt.fit("--labelled=t.csv --tune")
-    models = trained, hardpt_jax.load("plain"), hardpt_jax.load("m")
+    models = map(hardpt_jax.load, ["trained", "plain", "m"])
     tuned, plain, joined = (model.predict(TEXTS).probabilities for model in models)
     np.testing.assert_allclose(joined, (tuned + plain) / 2, atol=1e-4)
 
