@@ -10,11 +10,11 @@ from typing import Any
 
 
 class _Interrupted(KeyboardInterrupt):
-    """Ctrl-C. Unlike a built-in exception, a subclass can have weak references."""
+    """Raised on Ctrl-C. Unlike its base class, it supports weak references."""
 
 
 class _Terminated(SystemExit):
-    """SIGTERM."""
+    """Raised on SIGTERM. Unlike its base class, it supports weak references."""
 
 
 @contextlib.contextmanager
@@ -31,7 +31,8 @@ def exit_on_signals() -> Iterator[None]:
 
     def stop(number: int, _: FrameType | None) -> None:
         received.append(number)
-        raise new_interrupt(number)  # A variable here would keep it from being freed.
+        # The traceback holds this frame, so a local variable would form a cycle.
+        raise new_interrupt(number)
 
     def new_interrupt(number: int) -> BaseException:
         error = _Interrupted() if number == signal.SIGINT else _Terminated(128 + number)

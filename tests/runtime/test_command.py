@@ -44,7 +44,8 @@ def in_a_collection(number):
         signal.raise_signal(number)
 
     gc.callbacks.append(callback)
-    while callback in gc.callbacks:  # Nothing is collected while another thread is.
+    # `gc.collect` does nothing while another thread's collection is in progress.
+    while callback in gc.callbacks:
         gc.collect(0)
 
 
