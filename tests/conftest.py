@@ -41,6 +41,9 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
 # The workers fill the cores, and idle threads of PyTorch and BLAS spin.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+# The workers share any GPU, of which each would otherwise reserve three quarters.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
 # Tracing makes many objects, and each full collection walks every imported library.
 gc.set_threshold(100_000, 20, 100)
 
