@@ -15,7 +15,6 @@ from subsa_jax.reports.predictions_page import predictions_page
 from subsa_jax.reports.selection_page import selection_page
 from subsa_jax.selection.core.pool import Pool
 
-playwright = pytest.importorskip("playwright.sync_api")
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
 
@@ -71,6 +70,7 @@ def predictions():
 
 @pytest.fixture(scope="module")
 def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
     with playwright.sync_playwright() as driver:
         flags = ["--disable-gpu", "--disable-quic"]
         yield driver.chromium.launch(executable_path=CHROMIUM, args=flags)

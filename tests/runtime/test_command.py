@@ -34,8 +34,10 @@ def exit_status(work):
     )
     try:
         command.run([])
-    except SystemExit as error:  # As at a real exit, the traceback is then released.
+    except SystemExit as error:
         return error.code
+    finally:
+        gc.collect()  # A real exit also frees whatever the traceback held.
 
 
 def in_a_collection(number):
