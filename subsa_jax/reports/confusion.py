@@ -14,6 +14,7 @@ def class_scores(pairs: Pairs, num_classes: int) -> ClassScores:
         [num_classes if isinstance(truth, str) else truth for truth, _ in pairs],
         [prediction for _, prediction in pairs],
         labels=range(num_classes),
+        average=None,
         sample_weight=list(pairs.values()),
         zero_division=np.nan,
     )

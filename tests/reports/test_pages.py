@@ -86,7 +86,7 @@ def test_scores_and_matrix_against_scikit_learn():
     named = ["spam" if label == 9 else label for label in labels]
     pairs = collections.Counter(zip(named, predictions, strict=True))
     expected = metrics.precision_recall_fscore_support(
-        labels, predictions, labels=range(7), zero_division=np.nan
+        labels, predictions, labels=range(7), average=None, zero_division=np.nan
     )
     np.testing.assert_allclose(confusion.class_scores(pairs, 7), expected)
     folded = [

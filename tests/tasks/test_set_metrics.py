@@ -22,7 +22,9 @@ def test_scores_match_scikit_learn():
         assert score.low < score.value == pytest.approx(expected)
         assert score.value < score.high
     assert scores.exact_match.value == metrics.accuracy_score(truths, predictions)
-    expected = metrics.precision_recall_fscore_support(truths, predictions)
+    expected = metrics.precision_recall_fscore_support(
+        truths, predictions, average=None
+    )
     np.testing.assert_allclose(np.array(scores.by_class)[:, :4], expected)
     assert np.isnan(scores.by_class.f1[4])
 

@@ -11,6 +11,7 @@ import hardpt_jax
 import subsa_jax
 from hardpt_jax.experiments import sampling
 from hardpt_jax.experiments.benchmark.config import HardPTBenchmarkConfig
+from subsa_jax.experiments.benchmark.probe import logistic_regression
 from subsa_jax.experiments.benchmark.runner import Runner, SuiteReport
 from subsa_jax.experiments.results.markdown import MarkdownTable
 from subsa_jax.experiments.results.records import Case, Record, group_by
@@ -80,7 +81,6 @@ def report(records: Sequence[Record]) -> SuiteReport:
 
 
 def _cleanlab_suspicions(vectors: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
-    from sklearn.linear_model import LogisticRegression
     from sklearn.model_selection import KFold, StratifiedKFold, cross_val_predict
 
     try:
@@ -93,7 +93,7 @@ def _cleanlab_suspicions(vectors: np.ndarray, labels: np.ndarray) -> list[np.nda
     cv = splitter(5, shuffle=True, random_state=0)
     suspicions = []
     for inverse_penalty in _INVERSE_PENALTIES:
-        model = LogisticRegression(C=inverse_penalty, max_iter=1000)
+        model = logistic_regression(inverse_penalty, max_iter=1000)
         probs = cross_val_predict(model, vectors, labels, cv=cv, method="predict_proba")
         suspicions.append(-get_label_quality_scores(labels, probs))
     return suspicions

@@ -19,6 +19,7 @@ from subsa_jax.data import label_sets
 from subsa_jax.data.formats.base import TableOptions
 from subsa_jax.data.identity import Text
 from subsa_jax.data.labelled import read_examples
+from subsa_jax.experiments.benchmark.probe import logistic_regression
 from subsa_jax.experiments.benchmark.runner import Runner, SuiteReport
 from subsa_jax.experiments.results.comparison import format_mean_std
 from subsa_jax.experiments.results.markdown import MarkdownTable
@@ -138,11 +139,10 @@ def corrupt(labels: LabelSets, share: float, seed: int) -> LabelSets:
 
 
 def _regression(rows: _Rows, texts: Sequence[Text]) -> Probs:
-    from sklearn.linear_model import LogisticRegression
     from sklearn.multiclass import OneVsRestClassifier
     from threadpoolctl import threadpool_limits
 
-    regression = LogisticRegression(C=_INVERSE_PENALTY, max_iter=1000)
+    regression = logistic_regression(_INVERSE_PENALTY, max_iter=1000)
     with threadpool_limits(1, user_api="blas"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Label .* is present in all training")
         fitted = OneVsRestClassifier(regression).fit(

@@ -14,6 +14,7 @@ from hardpt_jax.experiments import sampling
 from hardpt_jax.fewshot.ensemble import SENTENCE
 from hardpt_jax.fewshot.features import sentence_readers
 from subsa_jax.data.identity import Text
+from subsa_jax.experiments.benchmark.probe import logistic_regression
 from subsa_jax.models.encoders.sentence import load_encoder
 from subsa_jax.models.hub import DEFAULT_ENCODER
 from subsa_jax.models.reading import ReadingOptions
@@ -113,12 +114,11 @@ def regression_predictions(
     vectors: np.ndarray, labels: Sequence[str], test_vectors: np.ndarray
 ) -> Sequence[str]:
     """Predicts with scikit-learn's logistic regression, as most people would."""
-    from sklearn.linear_model import LogisticRegression
     from threadpoolctl import threadpool_limits
 
     if len(set(labels)) == 1:
         return [labels[0]] * len(test_vectors)
-    regression = LogisticRegression(C=_INVERSE_PENALTY, max_iter=1000)
+    regression = logistic_regression(_INVERSE_PENALTY, max_iter=1000)
     with threadpool_limits(1, user_api="blas"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The number of unique classes")
         return regression.fit(vectors, labels).predict(test_vectors)

@@ -11,6 +11,16 @@ from jaxtyping import Float, Int
 INVERSE_PENALTY = 10.0
 
 
+def logistic_regression(inverse_penalty: float, **options: Any) -> Any:
+    """Returns scikit-learn's `LogisticRegression`, with this value of C."""
+    from sklearn.linear_model import LogisticRegression
+
+    regression = LogisticRegression(**options)
+    if "alpha" in regression.get_params():  # It replaces C from scikit-learn 1.10.
+        return regression.set_params(alpha=1 / inverse_penalty)
+    return regression.set_params(C=inverse_penalty)
+
+
 def fit_probe(
     vectors: Float[np.ndarray, "rows dim"], labels: Int[np.ndarray, " rows"]
 ) -> Any:
@@ -19,7 +29,6 @@ def fit_probe(
     It minimises the summed cross-entropy plus |weights|² / 2C.
     """
     from sklearn.dummy import DummyClassifier
-    from sklearn.linear_model import LogisticRegression
     from threadpoolctl import threadpool_limits
 
     num_classes = len(np.unique(labels))
@@ -28,7 +37,7 @@ def fit_probe(
     # For two classes scikit-learn fits one vector w, where a softmax has w / 2 and
     # -w / 2. Those have half the squared norm, so doubling C keeps the objective.
     inverse_penalty = 2 * INVERSE_PENALTY if num_classes == 2 else INVERSE_PENALTY
-    probe = LogisticRegression(C=inverse_penalty, tol=1e-7, max_iter=10_000)
+    probe = logistic_regression(inverse_penalty, tol=1e-7, max_iter=10_000)
     # With more threads, NumPy's and SciPy's copies of BLAS spin against each other.
     with threadpool_limits(1, user_api="blas"), warnings.catch_warnings():
         # With so few rows per class, scikit-learn suspects a regression problem.

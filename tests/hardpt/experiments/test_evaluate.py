@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 
 import subsa_jax
@@ -16,6 +15,7 @@ from hardpt_jax.experiments.evaluation.methods import METHODS
 from hardpt_jax.experiments.evaluation.run import evaluate
 from hardpt_jax.training import preparation
 from subsa_jax import InputError
+from subsa_jax.experiments.benchmark.probe import logistic_regression
 from subsa_jax.runtime import flags
 from subsa_jax.runtime.hosts import Hosts
 from subsa_jax.tasks.definition import read_task
@@ -122,7 +122,7 @@ def test_every_method_learns_from_one_draw_and_is_scored_on_the_test_split(
     draw = sampling.draw(read_splits(read_task("sst2", TASKS), "data"), 12, 0, 1)
     texts = [example.parts for example in draw.train.examples] + TEXTS[70:]
     train, test = np.split(subsa_jax.embed(texts, model=tiny_bert.folder()), [24])
-    reference = LogisticRegression(C=20).fit(
+    reference = logistic_regression(20).fit(
         train, np.equal(draw.train.labels, "positive")
     )
     assert cells["probe"]["predictions"] == reference.predict(test).tolist()

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from sklearn.linear_model import LogisticRegression
 
 from hardpt_jax.fewshot import ensemble
 from hardpt_jax.fewshot.ensemble import MASK, NAMES, SENTENCE, TrainingSet
@@ -10,6 +9,7 @@ from hardpt_jax.fewshot.familiarity import fit_familiarity
 from hardpt_jax.fewshot.learning_curve import CurvePoint, LearningCurve, learning_curve
 from hardpt_jax.fewshot.model import join_probs
 from hardpt_jax.fewshot.predictors import ClassNames
+from subsa_jax.experiments.benchmark.probe import logistic_regression
 
 CENTRES = 3 * np.eye(4, 24)
 
@@ -48,7 +48,7 @@ def test_wrong_labels_are_discounted_in_one_block_or_several(monkeypatch, block_
     shifts = np.random.default_rng(0).integers(1, 4, 200)
     noisy = np.where(np.arange(200) < 50, (labels + shifts) % 4, labels)
     fit = ensemble.fit_ensemble(training_set(vectors, noisy))
-    regression = LogisticRegression(C=100).fit(vectors, noisy)
+    regression = logistic_regression(100).fit(vectors, noisy)
     assert recalls(fit).mean() > max(0.9, regression.score(*draw(800, seed=9)) + 0.05)
     assert fit.noise_rate == pytest.approx(0.25, abs=0.1)
     assert np.mean(fit.revised_logits.argmax(axis=1)[:50] == labels[:50]) > 0.85

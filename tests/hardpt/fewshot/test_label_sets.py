@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from scipy import optimize, sparse, special
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, roc_auc_score
 from sklearn.multiclass import OneVsRestClassifier
 
@@ -13,6 +12,7 @@ from hardpt_jax.fewshot.label_kinds import MULTI_LABEL
 from hardpt_jax.fewshot.learning_curve import learning_curve
 from hardpt_jax.fewshot.predictors import ClassNames
 from hardpt_jax.fewshot.stacking import Prior
+from subsa_jax.experiments.benchmark.probe import logistic_regression
 
 CENTRES = 4 * np.eye(6, 24)
 
@@ -99,7 +99,7 @@ def test_wrong_and_missing_labels_are_found_and_discounted(monkeypatch, block_ro
     is_flipped = np.random.default_rng(1).random(labels.shape) < 0.05
     noisy = labels ^ is_flipped
     fit = ensemble.fit_ensemble(training_set(vectors, noisy))
-    regression = OneVsRestClassifier(LogisticRegression(C=100)).fit(vectors, noisy)
+    regression = OneVsRestClassifier(logistic_regression(100)).fit(vectors, noisy)
     guesses = regression.predict(TEST_VECTORS)
     assert f1(fit) > f1_score(TEST_LABELS, guesses, average="micro")
     mistakes = set_stacking.mistake_probs(fit.left_out_logits, noisy, fit.noise_rate)
