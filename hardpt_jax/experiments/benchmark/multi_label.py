@@ -19,7 +19,6 @@ from subsa_jax.data import label_sets
 from subsa_jax.data.formats.base import TableOptions
 from subsa_jax.data.identity import Text
 from subsa_jax.data.labelled import read_examples
-from subsa_jax.experiments.benchmark.probe import logistic_regression
 from subsa_jax.experiments.benchmark.runner import Runner, SuiteReport
 from subsa_jax.experiments.results.comparison import format_mean_std
 from subsa_jax.experiments.results.markdown import MarkdownTable
@@ -30,7 +29,6 @@ from subsa_jax.tasks.set_metrics import count_pairs, score_sets
 BUDGET, _ROUND = 200, 40
 _SIZES = 20, 50, BUDGET, 1000
 _WRONG_SHARE = 0.1
-_INVERSE_PENALTY = 100
 _AUDIT = "Audit's AUROC"
 _NOTE = (
     "The regression is scikit-learn's, one against the rest with C = 100, on the same "
@@ -142,7 +140,7 @@ def _regression(rows: _Rows, texts: Sequence[Text]) -> Probs:
     from sklearn.multiclass import OneVsRestClassifier
     from threadpoolctl import threadpool_limits
 
-    regression = logistic_regression(_INVERSE_PENALTY, max_iter=1000)
+    regression = pools.baseline_regression()
     with threadpool_limits(1, user_api="blas"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Label .* is present in all training")
         fitted = OneVsRestClassifier(regression).fit(

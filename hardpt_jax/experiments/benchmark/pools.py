@@ -110,6 +110,11 @@ def regression_accuracy(
     return problem.score(regression_predictions(vectors, pool.labels, test_vectors))[0]
 
 
+def baseline_regression() -> Any:
+    """Returns the unfitted logistic regression that the suites compare with."""
+    return logistic_regression(_INVERSE_PENALTY, max_iter=1000)
+
+
 def regression_predictions(
     vectors: np.ndarray, labels: Sequence[str], test_vectors: np.ndarray
 ) -> Sequence[str]:
@@ -118,7 +123,7 @@ def regression_predictions(
 
     if len(set(labels)) == 1:
         return [labels[0]] * len(test_vectors)
-    regression = logistic_regression(_INVERSE_PENALTY, max_iter=1000)
+    regression = baseline_regression()
     with threadpool_limits(1, user_api="blas"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The number of unique classes")
         return regression.fit(vectors, labels).predict(test_vectors)
