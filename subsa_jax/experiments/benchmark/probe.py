@@ -16,7 +16,8 @@ def logistic_regression(inverse_penalty: float, **options: Any) -> Any:
     from sklearn.linear_model import LogisticRegression
 
     regression = LogisticRegression(**options)
-    if "alpha" in regression.get_params():  # It replaces C from scikit-learn 1.10.
+    # scikit-learn 1.10 deprecates C in favour of alpha, which earlier versions lack.
+    if "alpha" in regression.get_params():
         return regression.set_params(alpha=1 / inverse_penalty)
     return regression.set_params(C=inverse_penalty)
 
